@@ -1,0 +1,1 @@
+"""A typed compiler and CPU simulator for NVIDIA tensor cores."""

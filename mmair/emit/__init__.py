@@ -1,0 +1,1 @@
+"""Register assignment and PTX text."""

@@ -1,0 +1,84 @@
+"""Source locations, and the exceptions that mmair raises."""
+
+from __future__ import annotations
+
+import difflib
+import linecache
+from collections.abc import Iterable
+
+from attrs import define, field
+
+
+@define(unsafe_hash=True)
+class Location:
+    """A place in a `.mmair`, PTX or Python file. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int = 1
+    source: str | None = field(default=None, eq=False, repr=False)
+    """The whole text, for input that may not be on disk."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+    @property
+    def text(self) -> str:
+        """The source line, or nothing if it cannot be found."""
+        if self.source is None:
+            return linecache.getline(self.file, self.line).rstrip()
+        return "".join(self.source.split("\n")[self.line - 1 : self.line]).rstrip()
+
+    def annotate(self, message: str) -> str:
+        """The message, headed by this place and followed by its line with a caret."""
+        text = self.text.replace("\t", " ")
+        excerpt = f"\n  {text}\n  {'^':>{self.column}}" if text else ""
+        return f"{self}: {message}{excerpt}"
+
+
+class MmairError(Exception):
+    """The base of every error that mmair raises on purpose."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        return self.location.annotate(f"error: {self.message}") if self.location else self.message
+
+
+class ParseError(MmairError):
+    """Text that is not well-formed `.mmair` or PTX."""
+
+
+class VerifyError(MmairError):
+    """IR that breaks a rule on every target."""
+
+
+class TargetError(MmairError):
+    """Something that the chosen architecture, or the ptxas at hand, cannot do."""
+
+
+class ArgumentError(MmairError, ValueError):
+    """Arguments that do not fit the kernel or function they were given to."""
+
+
+class DriverError(MmairError):
+    """A failure reported by the CUDA driver."""
+
+
+class KernelFault(MmairError):
+    """A kernel that went wrong while it ran."""
+
+
+def listing(items: Iterable[object], conjunction: str = "or") -> str:
+    """`a, b or c`."""
+    *most, last = [str(item) for item in items] or ["nothing"]
+    return f"{', '.join(most)} {conjunction} {last}" if most else last
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A clause that proposes the known word nearest to a misspelt one, if any is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f"; did you mean '{nearest[0]}'?" if nearest else ""

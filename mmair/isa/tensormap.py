@@ -1,0 +1,59 @@
+"""What a TMA tensor map says, and the limits that the hardware puts on it."""
+
+from __future__ import annotations
+
+from attrs import frozen
+
+from mmair.errors import ArgumentError, listing
+from mmair.isa.elements import Element
+from mmair.isa.swizzle import CHUNK, SWIZZLES
+
+TENSOR_MAP_BYTES = 128
+TENSOR_MAP_ALIGN = 64
+TMA_SHARED_ALIGN = 128
+MAX_RANK = 5
+MAX_BOX = 256
+
+
+def box_problem(box: tuple[int, ...], element_bits: int, swizzle: int) -> str | None:
+    """Why TMA cannot move this box (innermost side first; swizzle 0 is none), if it cannot."""
+    row_bytes = box[0] * element_bits // 8 if box else 0
+    if not 1 <= len(box) <= MAX_RANK:
+        return f"a tensor map has 1 to {MAX_RANK} dimensions, not {len(box)}"
+    if not all(1 <= side <= MAX_BOX for side in box):
+        return f"the sides of a box are 1 to {MAX_BOX}, not {listing(box, 'and')}"
+    if row_bytes % CHUNK:
+        return f"a box's rows must be a multiple of {CHUNK} bytes, not {row_bytes}"
+    if swizzle and swizzle not in SWIZZLES:
+        return f"swizzle must be {listing((0, *SWIZZLES))}, not {swizzle}"
+    if swizzle and row_bytes != swizzle:
+        return f"with swizzle={swizzle} a box's rows must be {swizzle} bytes, not {row_bytes}"
+    return None
+
+
+@frozen
+class TensorMapSpec:
+    """The arguments of `cuTensorMapEncodeTiled`: axes innermost first, elements of whole bytes."""
+
+    address: int
+    element: Element
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes, for every axis but the innermost."""
+    box: tuple[int, ...]
+    swizzle: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        if problem := box_problem(self.box, self.element.bits, self.swizzle):
+            raise ArgumentError(problem)
+        if len(self.box) != len(self.dims):
+            raise ArgumentError(f"the box has {len(self.box)} sides, the array {len(self.dims)}")
+        if self.address % CHUNK:
+            raise ArgumentError(f"TMA needs a {CHUNK}-byte aligned array, not {self.address:#x}")
+        if not all(1 <= dim <= 2**32 for dim in self.dims):
+            raise ArgumentError(f"TMA needs extents of 1 to 2^32, not {self.dims[::-1]}")
+        if any(stride % CHUNK or not 0 <= stride < 2**40 for stride in self.strides):
+            raise ArgumentError(
+                f"TMA needs strides that are multiples of {CHUNK} bytes from 0 to 2^40, "
+                f"not {self.strides[::-1]}"
+            )

@@ -1,0 +1,250 @@
+"""Reads PTX text."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+from attrs import evolve
+from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+
+from mmair.errors import Location, ParseError
+from mmair.sim.ptx import (
+    Address,
+    BranchTargets,
+    FloatBits,
+    Function,
+    Instruction,
+    Label,
+    Module,
+    Operand,
+    Pair,
+    Scalar,
+    Scope,
+    Symbol,
+    Variable,
+)
+
+Node = Tree[Token]
+_SPACES = ("reg", "param", "local", "shared", "global", "const")
+_TYPE = re.compile(r"(?:[bsuf]|bf)(8|16|32|64|128)(x2)?|pred")
+
+
+@cache
+def _parser() -> Lark:
+    package = Path(__file__).parents[1]
+    # A wheel has the grammars inside the package; a checkout has them beside it.
+    folder = package if (package / "grammar").is_dir() else package.parent
+    return Lark.open(str(folder / "grammar" / "ptx.lark"), parser="lalr")
+
+
+def parse(text: str, file: str = "<ptx>") -> Module:
+    """The module that `text` spells. `file` is the name that messages give it."""
+    reader = _Reader(text, file)
+    try:
+        return reader.module(_parser().parse(text))
+    except UnexpectedInput as error:
+        found = "end of the text"
+        if isinstance(error, UnexpectedCharacters):
+            found = repr(error.char)
+        elif isinstance(error, UnexpectedToken) and error.token:
+            found = f"'{error.token}'"
+        where = Location(file, max(error.line, 1), max(error.column, 1), text)
+        raise ParseError(f"unexpected {found} in PTX", where) from None
+    except RecursionError:
+        raise ParseError("braces are nested too deeply", Location(file, 1, 1, text)) from None
+
+
+class _Reader:
+    """Turns the parse tree of one file into a `Module`."""
+
+    def __init__(self, text: str, file: str) -> None:
+        self.text = text
+        self.file = file
+        self.source_files: dict[int, str] = {}
+        self.origin: Location | None = None
+
+    def at(self, token: Any) -> Location:
+        return Location(self.file, token.line, token.column, self.text)
+
+    def module(self, tree: Node) -> Module:
+        items: list[Any] = tree.children
+        headers = {item.data: item.children[0] for item in items if item.children}
+        for header in ("version", "target"):
+            if header not in headers:
+                raise ParseError(f"PTX needs a .{header}", Location(self.file, 1, 1, self.text))
+        if not (version := re.fullmatch(r"(\d+)\.(\d+)", headers["version"])):
+            raise ParseError("a version is written as 8.0", self.at(headers["version"]))
+        if headers.get("address_size", "64") != "64":
+            raise ParseError("only 64-bit addresses are known", self.at(headers["address_size"]))
+        for number, path, *_ in (item.children for item in items if item.data == "file"):
+            unescaped = codecs.escape_decode(path[1:-1].encode().replace(b"\\x", b"\\\\x"))[0]
+            self.source_files[self.integer(number)] = bytes(unescaped).decode(errors="replace")
+
+        module = Module(self.file, str(headers["target"]), (int(version[1]), int(version[2])))
+        for item in items:
+            if item.data == "variables":
+                module.variables |= {each.name: each for each in self.variables(*item.children)}
+            elif item.data == "function":
+                function = self.function(*item.children[2:])
+                table = module.entries if item.children[1] == ".entry" else module.functions
+                if function.name not in table or table[function.name].body is None:
+                    table[function.name] = function
+                elif function.body:
+                    raise ParseError(f"'{function.name}' is defined twice", function.location)
+        module.entries = {name: entry for name, entry in module.entries.items() if entry.body}
+        for entry in module.entries.values():
+            entry.shared_variables = tuple(
+                each for each in module.reach(entry)[1] if each.space == "shared" and each.size
+            )
+        return module
+
+    def function(
+        self, results: Any, name: Token, params: Any, directives: Any, body: Any = None
+    ) -> Function:
+        self.origin = None
+        return Function(
+            str(name),
+            self.parameters(params),
+            self.parameters(results),
+            {
+                node.children[0][1:]: tuple(map(self.integer, node.children[1:]))
+                for node in directives.children
+                if node.data == "directive"
+            },
+            body and self.scope(body),
+            self.at(name),
+        )
+
+    def parameters(self, node: Any) -> tuple[Variable, ...]:
+        listed = node.children if node else ()
+        return tuple(each for one in listed for each in self.variables(None, *one.children))
+
+    def variables(self, linkage: Any, qualifiers: Any, *declarators: Any) -> Iterator[Variable]:
+        words: list[str] = []
+        align = 0
+        for qualifier in qualifiers.children:
+            if isinstance(qualifier, Token):
+                words.append(qualifier[1:])
+            # After `.ptr`, an alignment is that of the memory pointed to.
+            elif qualifier.data == "alignment" and "ptr" not in words:
+                align = self.integer(qualifier.children[0])
+        where = self.at(qualifiers.children[0])
+        element = next(filter(None, map(_TYPE.fullmatch, words)), None)
+        if words[0] not in _SPACES or not element:
+            raise ParseError("a declaration needs a state space, then a type", where)
+        lanes = 4 if "v4" in words else 2 if "v2" in words else 1
+        item_bytes = int(element[1] or 8) // 8 * (2 if element[2] else 1) * lanes
+        for name, family, extents, initializer in (node.children for node in declarators):
+            initial = tuple(self.initial_values(initializer)) if initializer else ()
+            count = math.prod(self.integer(n) if n else len(initial) for n in extents.children)
+            if len(initial) > count * lanes:
+                raise ParseError(f"'{name}' has more initial values than elements", self.at(name))
+            yield Variable(
+                str(name),
+                words[0],
+                element[0],
+                item_bytes * count,
+                align or item_bytes,
+                self.at(name),
+                is_array=bool(extents.children),
+                is_pointer="ptr" in words,
+                is_extern=bool(linkage) and ".extern" in linkage.children,
+                lanes=lanes,
+                family=family and self.integer(family),
+                initial=initial,
+            )
+
+    def initial_values(self, node: Any) -> Iterator[Scalar]:
+        if node.data == "initializers":
+            for child in node.children:
+                yield from self.initial_values(child)
+        elif node.data == "generic":
+            _, symbol, offset = node.children
+            yield evolve(self.symbol(symbol.children[0], offset), generic=True)
+        else:
+            yield self.scalar(node)
+
+    def scope(self, node: Any) -> Scope:
+        statements: list[Instruction | Variable | Label | BranchTargets | Scope] = []
+        for child in node.children:
+            parts = child.children
+            match child.data:
+                case "instruction":
+                    guard = cast(Symbol, self.scalar(parts[0])) if parts[0] else None
+                    operands = tuple(map(self.operand, parts[2:]))
+                    where = self.at(parts[1])
+                    statements.append(
+                        Instruction(str(parts[1]), operands, guard, where, self.origin)
+                    )
+                case "loc":
+                    file, line, column = map(self.integer, parts[:3])
+                    known = line and file in self.source_files
+                    self.origin = (
+                        Location(self.source_files[file], line, max(column, 1)) if known else None
+                    )
+                case "label":
+                    statements.append(Label(str(parts[0]), self.at(parts[0])))
+                case "branch_targets":
+                    labels = tuple(str(label.children[0]) for label in parts[1:])
+                    statements.append(BranchTargets(str(parts[0]), labels))
+                case "variables":
+                    statements.extend(self.variables(*parts))
+                case "scope":
+                    statements.append(self.scope(child))
+        return Scope(tuple(statements))
+
+    def operand(self, node: Any) -> Operand:
+        parts = node.children
+        match node.data:
+            case "vector" | "arguments":
+                return tuple(map(self.scalar, parts))
+            case "address":
+                coordinates = tuple(map(self.scalar, parts[1].children)) if parts[1] else ()
+                return Address(self.scalar(parts[0]), coordinates)
+            case "pair":
+                return Pair(*(self.symbol(*part.children) for part in parts))
+        return self.scalar(node)
+
+    def scalar(self, node: Any) -> Scalar:
+        if node.data == "symbol":
+            return self.symbol(*node.children)
+        if node.data == "negated":
+            return Symbol(str(node.children[0]), negated=True)
+        value = self.number(node.children[0])
+        if node.data == "positive":
+            return value
+        if isinstance(value, FloatBits):
+            return FloatBits(value.bits ^ 1 << value.width - 1, value.width)
+        return -value
+
+    def symbol(self, name: Token, offset: Any) -> Symbol:
+        added = self.scalar(offset) if offset else 0
+        if not isinstance(added, int):
+            raise ParseError("an offset must be an integer", self.at(name))
+        return Symbol(str(name), added)
+
+    def number(self, token: Token) -> int | float | FloatBits:
+        text = token.lower().removesuffix("u")
+        if text[:2] in ("0f", "0d"):
+            return FloatBits(int(text[2:], 16), 4 * len(text[2:]))
+        if not text.startswith("0x") and ("." in text or "e" in text):
+            return float(text)
+        try:
+            value = int(text, 8 if text[0] == "0" and text.isdigit() else 0)
+        except ValueError:
+            raise ParseError(f"'{token}' is not a number", self.at(token)) from None
+        if value >> 64:
+            raise ParseError(f"{token} does not fit in 64 bits", self.at(token))
+        return value
+
+    def integer(self, token: Token) -> int:
+        value = self.number(token)
+        if not isinstance(value, int):
+            raise ParseError(f"expected an integer, not {token}", self.at(token))
+        return value

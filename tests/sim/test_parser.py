@@ -17,7 +17,7 @@ def test_headers_agree_with_the_manifest(kernel):
     entry = module.entry(kernel["entry"])
     assert module.target == kernel["target"]
     assert "{}.{}".format(*module.version) == kernel["ptx_version"]
-    sizes = {"pointer": 8, "null": 8, "tensor_map": 128, "int32": 4, "int64": 8}
+    sizes = {"pointer": 8, "null": 8, "tensor_map": 128, "int32": 4, "int64": 8, "float32": 4}
     expected = [sizes[param.get("type", param["kind"])] for param in kernel["params"]]
     assert [param.size for param in entry.params] == expected
     assert entry.required_threads in (None, tuple(kernel["block"]))

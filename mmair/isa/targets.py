@@ -11,6 +11,8 @@ from mmair.errors import TargetError, listing, suggestion
 WARP = 32
 WARPGROUP = 128
 MAX_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_PORTABLE_CLUSTER = 8
 MAX_CLUSTER = 16
 NAMED_BARRIERS = 16

@@ -1,0 +1,229 @@
+"""One description for the arrays of NumPy, torch, CuPy, numba and any other CUDA library."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow types)
+import numpy as np
+from attrs import define, evolve, field
+from numpy.typing import NDArray
+
+from mmair.errors import ArgumentError
+from mmair.isa.elements import Element
+
+DEFAULT_STREAM = 0
+_LEGACY_STREAM = 1
+"""Another handle for the default stream."""
+
+# Where elements share a dtype, an array holds the plainest: the later one in the table.
+_ELEMENTS = {
+    np.dtype(element.dtype): element
+    for element in Element
+    if element not in (Element.ue4m3, Element.mbarrier)
+}
+
+
+@define(eq=False)
+class Array:
+    """Where an array's elements lie. Kernels take one of these in place of the array itself."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes."""
+    dtype: np.dtype[Any]
+    ordinal: int | None = None
+    """The GPU that holds it; None for host memory."""
+    stream: int | None = None
+    """The stream on which its owner orders work, if it has one."""
+    writable: bool = True
+    owner: Any = field(default=None, repr=False)
+
+    @property
+    def element(self) -> Element | None:
+        return element_of(self.dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest address of any element, and the one past the highest."""
+        if not self.size:
+            return self.address, self.address
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides)]
+        low = self.address + sum(reach for reach in reaches if reach < 0)
+        return low, low + sum(map(abs, reaches)) + self.dtype.itemsize
+
+    def may_overlap(self, other: Array) -> bool:
+        (low, high), (other_low, other_high) = self.span, other.span
+        return self.ordinal == other.ordinal and max(low, other_low) < min(high, other_high)
+
+    def is_contiguous_along(self, axis: int) -> bool:
+        return self.shape[axis] <= 1 or self.strides[axis] == self.dtype.itemsize
+
+    def view(
+        self, shape: Sequence[int], strides: Sequence[int], offset: int = 0, dtype: Any = None
+    ) -> Array:
+        """Other elements of the same memory. `strides` and `offset` are in bytes."""
+        return evolve(
+            self,
+            address=self.address + offset,
+            shape=tuple(shape),
+            strides=tuple(strides),
+            dtype=self.dtype if dtype is None else dtype_of(dtype),
+        )
+
+    def numpy(self) -> NDArray[Any]:
+        """A host array as NumPy sees it, with no copy."""
+        if self.ordinal is not None:
+            raise ArgumentError(f"this array is on GPU {self.ordinal}: download it")
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        interface = {
+            "version": 3,
+            "data": (self.address, not self.writable),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self.dtype.itemsize}",
+        }
+        source = SimpleNamespace(__array_interface__=interface, owner=self.owner)
+        return np.asarray(source).view(self.dtype)
+
+
+def describe(array: Any, name: str = "the argument") -> Array:
+    """Describe any kind of array. `name` is what errors call it."""
+    if isinstance(array, Array):
+        return array
+    if isinstance(array, np.ndarray):
+        if array.dtype.hasobject:
+            raise ArgumentError(f"{name} holds Python objects, not numbers")
+        address, read_only = array.__array_interface__["data"]
+        return Array(
+            address, array.shape, array.strides, array.dtype, writable=not read_only, owner=array
+        )
+    if is_torch(array):
+        return _describe_torch(array, name)
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface is None:
+        raise ArgumentError(f"{name} must be an array, not {type(array).__name__}")
+    return _describe_cuda(array, interface, name)
+
+
+def is_array(value: Any) -> bool:
+    return (
+        isinstance(value, Array | np.ndarray)
+        or is_torch(value)
+        or hasattr(value, "__cuda_array_interface__")
+    )
+
+
+def is_torch(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def torch_stream(ordinal: int) -> Callable[[], int]:
+    """A function that gives torch's current stream on a GPU."""
+    # The public call builds a Stream object, which takes longer than a whole launch.
+    return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, ordinal)
+
+
+def stream_handle(stream: Any) -> int:
+    """The driver's handle for a stream of torch, CuPy or numba, or for an integer."""
+    if isinstance(stream, int):
+        handle = stream
+    elif hasattr(stream, "cuda_stream"):
+        handle = stream.cuda_stream
+    elif hasattr(stream, "ptr"):
+        handle = stream.ptr
+    elif hasattr(stream, "__cuda_stream__"):
+        handle = stream.__cuda_stream__()[1]
+    else:
+        raise ArgumentError(f"stream must be a CUDA stream or its handle, not {stream!r}")
+    return DEFAULT_STREAM if handle == _LEGACY_STREAM else int(handle)
+
+
+def element_of(dtype: np.dtype[Any]) -> Element | None:
+    """What an array of this dtype holds, in either byte order."""
+    return _ELEMENTS.get(dtype if dtype.isnative else dtype.newbyteorder())
+
+
+@functools.cache
+def dtype_of(kind: Any) -> np.dtype[Any]:
+    """NumPy's dtype for an Element, a torch dtype, or anything that NumPy calls a dtype."""
+    if isinstance(kind, Element):
+        kind = kind.dtype
+    elif type(kind).__module__ == "torch":
+        kind = str(kind).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")
+    try:
+        dtype: np.dtype[Any] = np.dtype(kind)
+    except TypeError:
+        raise ArgumentError(f"NumPy has no dtype {kind}") from None
+    return dtype
+
+
+def dense_strides(
+    shape: Sequence[int], itemsize: int, contiguous_axis: int | None = None, align: int = 1
+) -> tuple[int, ...]:
+    """Row-major strides, but with one axis innermost if it is named, and its rows aligned."""
+    strides, step = [0] * len(shape), itemsize
+    for axis in innermost_first(len(shape), contiguous_axis):
+        strides[axis] = step if axis == contiguous_axis else step + -step % align
+        step = strides[axis] * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def innermost_first(rank: int, contiguous_axis: int | None) -> list[int]:
+    return sorted(range(rank), key=lambda axis: (axis != contiguous_axis, -axis))
+
+
+def _describe_torch(tensor: Any, name: str) -> Array:
+    # torch's own array interface refuses fp8, fp4 and requires_grad, and names no stream.
+    if tensor.layout is not sys.modules["torch"].strided or not (tensor.is_cuda or tensor.is_cpu):
+        raise ArgumentError(
+            f"{name} must be a dense CPU or CUDA tensor, not {tensor.layout} on {tensor.device}"
+        )
+    if tensor.numel() and not tensor.data_ptr():
+        raise ArgumentError(f"{name} is a tensor with no data")
+    dtype = dtype_of(tensor.dtype)
+    strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
+    ordinal = tensor.get_device() if tensor.is_cuda else None
+    stream = None if ordinal is None else torch_stream(ordinal)()
+    return Array(
+        tensor.data_ptr(), tuple(tensor.shape), strides, dtype, ordinal, stream, owner=tensor
+    )
+
+
+def _describe_cuda(array: Any, interface: dict[str, Any], name: str) -> Array:
+    from mmair.runtime.driver import ordinal_of
+
+    if interface.get("mask") is not None:
+        raise ArgumentError(f"{name} is a masked array")
+    # The interface loses narrow dtypes, and numba's calls a broadcast array dense.
+    dtype = getattr(array, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        strides = getattr(array, "strides", interface.get("strides"))
+    else:
+        dtype, strides = dtype_of(interface["typestr"]), interface.get("strides")
+    shape = tuple(interface["shape"])
+    address, read_only = interface["data"]
+    # numba names no stream for an array on its default one.
+    stream = interface.get("stream") or (0 if hasattr(array, "__cuda_ndarray__") else None)
+    return Array(
+        address,
+        shape,
+        tuple(strides or dense_strides(shape, dtype.itemsize)),
+        dtype,
+        ordinal_of(address, name),
+        None if stream is None else stream_handle(stream),
+        not read_only,
+        array,
+    )

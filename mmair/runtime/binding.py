@@ -1,0 +1,232 @@
+"""Matches arguments to parameters, and checks all that does not depend on where arrays lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from attrs import Factory, define, frozen
+
+from mmair.emit.program import ArrayParam, Param, PointerParam, ScalarParam, TensorMapParam
+from mmair.errors import ArgumentError
+from mmair.isa.elements import Element, Kind
+from mmair.isa.swizzle import CHUNK
+from mmair.isa.tensormap import TENSOR_MAP_BYTES
+from mmair.runtime.arrays import Array, describe, dtype_of, is_array
+from mmair.runtime.entry import Entry, RawParam
+from mmair.runtime.packing import group, is_packed
+from mmair.runtime.scalars import Scalar, bind_scalar
+from mmair.runtime.tensor_map import TensorMap
+
+ADDRESS_BYTES = 8
+MAX_EXTENT = int(Element.s32.largest)
+NULL = Scalar("Q", 0)
+
+
+@frozen
+class Operand:
+    """An array argument."""
+
+    param: PointerParam | ArrayParam | TensorMapParam
+    array: Array
+    shape: tuple[int, ...]
+    """In elements, which a packed array's own shape is not."""
+    layout: ArrayParam | None
+    """How it must lie in memory; None where the caller passes the strides."""
+    written: bool | None
+    """None where the kernel does not say."""
+
+    @property
+    def name(self) -> str:
+        return quoted(self.param.name)
+
+    @property
+    def needs_packing(self) -> bool:
+        layout = self.layout
+        packed = layout is not None and is_packed(layout.element, layout.storage_bits)
+        return packed and self.array.dtype != np.uint8
+
+
+@frozen
+class Absent:
+    """None, given for an array."""
+
+    param: ArrayParam
+
+
+Argument = Scalar | Operand | Absent
+
+
+@define
+class Binding:
+    """A kernel's arguments, and the extents that they give to names."""
+
+    arguments: list[Argument] = Factory(list)
+    extents: dict[str, int] = Factory(dict)
+    _givers: dict[str, str] = Factory(dict)
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [argument for argument in self.arguments if isinstance(argument, Operand)]
+
+    def add(self, argument: Argument) -> None:
+        self.arguments.append(argument)
+        if isinstance(argument, Operand) and argument.layout:
+            for axis, symbol in enumerate(argument.layout.shape):
+                if isinstance(symbol, str) and symbol != "?":
+                    self._agree(symbol, argument.shape[axis], f"axis {axis} of {argument.name}")
+
+    def _agree(self, symbol: str, extent: int, giver: str) -> None:
+        first = self._givers.setdefault(symbol, giver)
+        if self.extents.setdefault(symbol, extent) != extent:
+            raise ArgumentError(
+                f"{symbol} is {self.extents[symbol]} on {first}, but {extent} on {giver}"
+            )
+
+
+def quoted(name: str) -> str:
+    return f"'{name}'"
+
+
+def bind(entry: Entry, params: Sequence[Param] | None, args: Sequence[Any]) -> Binding:
+    """`params` is None for PTX from another compiler, which has only the types of its entry."""
+    declared: Sequence[Param | RawParam] = entry.params if params is None else params
+    if len(args) != len(declared):
+        names = ", ".join(param.name for param in declared)
+        raise ArgumentError(
+            f"{entry.name}({names}) takes {len(declared)} arguments, not {len(args)}"
+        )
+    binding = Binding()
+    for param, given in zip(declared, args):
+        binding.add(_bind_argument(param, given))
+    return binding
+
+
+def _bind_argument(param: Param | RawParam, given: Any) -> Argument:
+    match param:
+        case RawParam():
+            return _bind_raw(param, given)
+        case ScalarParam():
+            return bind_scalar(quoted(param.name), param.element, given)
+        case PointerParam():
+            return NULL if given is None else _bind_pointer(param, given)
+        case ArrayParam():
+            return Absent(param) if given is None else _bind_array(param, param, given)
+        case TensorMapParam():
+            return _bind_array(param, param.array, _mapped_array(param, given))
+
+
+def _bind_raw(param: RawParam, given: Any) -> Argument:
+    name = quoted(param.name)
+    if isinstance(given, TensorMap) and param.size == TENSOR_MAP_BYTES:
+        return _bind_raw_tensor_map(param.name, given)
+    if param.count is not None:
+        content = given.tobytes() if isinstance(given, np.generic) else given
+        if isinstance(content, bytes) and len(content) == param.size:
+            return Scalar(f"{param.size}s", content, as_given=False)
+        wanted = "a TensorMap or " * (param.size == TENSOR_MAP_BYTES) + f"{param.size} bytes"
+        raise ArgumentError(f"{name} is {param} and takes {wanted}, not {type(given).__name__}")
+    if param.size == ADDRESS_BYTES and param.element.is_integer:
+        if given is None:
+            return NULL
+        if is_array(given):
+            array = describe(given, name)
+            pointer = PointerParam(param.name, Element.b8, written=True)
+            return Operand(pointer, array, array.shape, layout=None, written=None)
+    return bind_scalar(name, param.element, given, any_sign=True)
+
+
+def _bind_raw_tensor_map(name: str, given: TensorMap) -> Operand:
+    array = describe(given.array, quoted(name))
+    element, rank = array.element, len(array.shape)
+    if element is None or element.bits < 8:
+        raise ArgumentError(f"TMA cannot move the {array.dtype} of {quoted(name)}: view it as uint")
+    if not rank or len(given.box) != rank:
+        raise ArgumentError(
+            f"{quoted(name)} has shape {array.shape}, so its box cannot be {given.box}"
+        )
+    unit_axes = [axis for axis in range(rank) if array.strides[axis] == array.dtype.itemsize]
+    axis = max(unit_axes, default=rank - 1)
+    layout = ArrayParam(name, element, element.bits, array.shape, axis, CHUNK, written=True)
+    param = TensorMapParam(layout, given.box, given.swizzle)
+    return Operand(param, array, array.shape, layout, written=None)
+
+
+def _mapped_array(param: TensorMapParam, given: Any) -> Any:
+    if not isinstance(given, TensorMap):
+        return given
+    # A swizzle of 0 and one of a single chunk both permute nothing.
+    if (given.box, given.swizzle or CHUNK) != (param.box, param.swizzle or CHUNK):
+        raise ArgumentError(
+            f"{quoted(param.name)} needs box={param.box} and swizzle={param.swizzle}, "
+            f"not box={given.box} and swizzle={given.swizzle}"
+        )
+    return given.array
+
+
+def _bind_pointer(param: PointerParam, given: Any) -> Operand:
+    element = param.element
+    storage_bits = 8 if element is Element.pred else element.bits
+    array = _checked_array(param, storage_bits, given)
+    layout = None
+    if is_packed(element, storage_bits) and array.dtype != np.uint8:
+        last = len(array.shape) - 1
+        layout = ArrayParam(param.name, element, storage_bits, array.shape, last, 1, param.written)
+    return Operand(param, array, array.shape, layout, param.written)
+
+
+def _bind_array(param: ArrayParam | TensorMapParam, layout: ArrayParam, given: Any) -> Operand:
+    name, axis = quoted(param.name), layout.contiguous_axis
+    array = _checked_array(layout, layout.storage_bits, given)
+    shape, wanted = list(array.shape), "x".join(map(str, layout.shape))
+    if len(shape) != len(layout.shape):
+        raise ArgumentError(f"{name} must have shape {wanted}, not {array.shape}")
+    counted = ""
+    if axis is not None and is_packed(layout.element, layout.storage_bits):
+        values, size = group(layout.element.bits, layout.storage_bits)
+        if array.dtype == np.uint8:
+            if shape[axis] % size:
+                raise ArgumentError(
+                    f"{name} is packed in groups of {size} bytes, but axis {axis} has {shape[axis]}"
+                )
+            shape[axis] = shape[axis] // size * values
+            counted = f" (packed as {array.shape})"
+    if any(isinstance(fixed, int) and fixed != got for fixed, got in zip(layout.shape, shape)):
+        raise ArgumentError(f"{name} must have shape {wanted}, not {tuple(shape)}{counted}")
+    if any(shape[dynamic] > MAX_EXTENT for dynamic in layout.dynamic_axes):
+        raise ArgumentError(f"the extents of {name} are at most {MAX_EXTENT}, not {tuple(shape)}")
+    if (
+        axis is not None
+        and param is layout
+        and shape[axis] * layout.storage_bits % (8 * layout.align)
+    ):
+        raise ArgumentError(
+            f"axis {axis} of {name} must be a multiple of {layout.align} bytes long, "
+            f"but it has {shape[axis]} elements of {layout.element}"
+        )
+    return Operand(param, array, tuple(shape), layout, layout.written)
+
+
+def _checked_array(param: PointerParam | ArrayParam, storage_bits: int, given: Any) -> Array:
+    name, element = quoted(param.name), param.element
+    array = describe(given, name)
+    same = array.dtype.newbyteorder("=") == dtype_of(element)
+    if is_packed(element, storage_bits):
+        on_host = array.ordinal is None
+        fits = array.dtype == np.uint8 or (same and on_host)
+        wanted = f"{element.dtype} or " * on_host + f"{element} packed in uint8"
+    elif element.kind is Kind.BITS:
+        fits = array.dtype.itemsize * 8 == storage_bits
+        wanted = f"a {storage_bits}-bit type"
+    else:
+        fits, wanted = same, element.dtype
+    if not fits:
+        raise ArgumentError(f"{name} must be an array of {wanted}, not {array.dtype}")
+    if param.written and not array.writable:
+        raise ArgumentError(f"the kernel writes {name}, which is read-only")
+    if param.written and array.size:
+        repeats = any(n > 1 and not stride for n, stride in zip(array.shape, array.strides))
+        if repeats:
+            raise ArgumentError(f"the kernel writes {name}, which is broadcast (a stride is 0)")
+    return array

@@ -1,0 +1,63 @@
+"""Which device runs a launch."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from mmair.errors import ArgumentError, DriverError, listing
+from mmair.isa.targets import TARGETS, Target
+
+if TYPE_CHECKING:
+    from mmair.runtime.arrays import Array
+    from mmair.runtime.driver import Gpu
+
+SIMULATED_TARGET = TARGETS["sm_90a"]
+
+
+def present_gpu() -> Gpu | None:
+    """This thread's current GPU, if the machine has any."""
+    if sys.platform == "darwin":
+        return None
+    from mmair.runtime import driver
+
+    return driver.gpu(driver.current_ordinal()) if driver.gpu_count() else None
+
+
+def choose_gpu(device: str | None = None, arrays: Iterable[Array] = ()) -> Gpu | None:
+    """The GPU that a launch with these arrays runs on, or None for the simulator."""
+    if device not in (None, "gpu", "sim"):
+        raise ArgumentError(f"device must be 'gpu' or 'sim', not {device!r}")
+    # An empty array has no address, so the GPU that it claims counts only if there is no other.
+    on_gpu = [array for array in arrays if array.ordinal is not None]
+    deciding = [array for array in on_gpu if array.size] or on_gpu[:1]
+    ordinals = sorted({array.ordinal for array in deciding if array.ordinal is not None})
+    if len(ordinals) > 1:
+        raise ArgumentError(f"the arrays are on different GPUs: {listing(ordinals, 'and')}")
+    if ordinals and device == "sim":
+        raise ArgumentError(f"the simulator takes host arrays, but one is on GPU {ordinals[0]}")
+    if ordinals:
+        from mmair.runtime import driver
+
+        return driver.gpu(ordinals[0])
+    if device == "sim":
+        return None
+    gpu = present_gpu()
+    if gpu is None and device == "gpu":
+        raise DriverError("there is no GPU here: give device='sim' to use the simulator")
+    if gpu is None:
+        _say_simulating()
+    return gpu
+
+
+def best_target(gpu: Gpu | None) -> Target:
+    """What to compile for when the user names no target."""
+    return gpu.target if gpu else SIMULATED_TARGET
+
+
+@functools.cache
+def _say_simulating() -> None:
+    logging.getLogger("mmair").warning("mmair: no GPU found; kernels run on the CPU simulator")

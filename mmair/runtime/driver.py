@@ -1,0 +1,229 @@
+"""The CUDA driver. Contexts and memory are numba's; every other call goes through the bindings."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from attrs import frozen
+from cuda.bindings import driver as cu
+
+from mmair.errors import ArgumentError, DriverError, KernelFault, TargetError
+from mmair.isa.elements import Element
+from mmair.isa.targets import TARGETS, Target
+from mmair.isa.tensormap import TENSOR_MAP_BYTES, TensorMapSpec
+from mmair.runtime.ptxas import capability
+
+_NO_GPU = ("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_STUB_LIBRARY")
+_KERNEL_FAULTS = range(710, 720)
+"""From a failed assertion to a failed launch. An illegal address is the other fault."""
+_TYPED_MAPS = {
+    Element.f16: "FLOAT16",
+    Element.bf16: "BFLOAT16",
+    Element.tf32: "TFLOAT32",
+    Element.f32: "FLOAT32",
+    Element.f64: "FLOAT64",
+    Element.s32: "INT32",
+    Element.s64: "INT64",
+}
+"""TMA's reductions depend on these types. It moves every other element as unsigned."""
+
+
+def failure(status: int, doing: str, detail: str = "") -> DriverError | KernelFault:
+    result = cu.CUresult(status)
+    message = f"{doing} failed with {result.name}" + (f": {detail}" if detail else "")
+    if status in _KERNEL_FAULTS or result == cu.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS:
+        return KernelFault(f"{message}; run the kernel with device='sim' to find the line")
+    return DriverError(message)
+
+
+def call(function: Any, *arguments: Any) -> Any:
+    """The result of one of the bindings' functions, which return a status and never raise."""
+    status, *results = function(*arguments)
+    if status:
+        raise failure(status, function.__name__)
+    return results[0] if results else None
+
+
+@frozen(eq=False)
+class Gpu:
+    """One card."""
+
+    ordinal: int
+    name: str
+    capability: int
+    """90, for compute capability 9.0."""
+    multiprocessors: int
+    shared_bytes: int
+    """The most that one block can have."""
+    l2_bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.name} (sm_{self.capability})"
+
+    def runs(self, arch: str) -> bool:
+        """Whether PTX for `arch` can be assembled for this card as it is."""
+        theirs = capability(arch)
+        if arch.endswith("a"):
+            return theirs == self.capability
+        same_family = theirs // 10 == self.capability // 10
+        return theirs <= self.capability and (same_family or not arch.endswith("f"))
+
+    @functools.cached_property
+    def target(self) -> Target:
+        """The target that makes the most of this card."""
+        usable = [
+            target
+            for target in TARGETS.values()
+            if self.runs(target.name) and target.shared_bytes <= self.shared_bytes
+        ]
+        if not usable:
+            raise TargetError(f"{self} is older than every target")
+        return usable[-1]
+
+    @functools.cached_property
+    def context(self) -> Any:
+        """The primary context, which torch, CuPy and numba all share."""
+        from numba import cuda
+
+        return cu.CUcontext(int(cuda.gpus[self.ordinal].get_primary_context().handle))
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        call(cu.cuCtxPushCurrent, self.context)
+        try:
+            yield
+        finally:
+            cu.cuCtxPopCurrent()
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any, stream: int = 0) -> Any:
+        """An empty numba device array."""
+        from numba import cuda
+        from numba.cuda.cudadrv.driver import CudaAPIError
+
+        with self.current():
+            try:
+                queue = cuda.external_stream(stream) if stream else 0
+                return cuda.device_array(shape, dtype, stream=queue)
+            except CudaAPIError as error:
+                raise failure(error.code, f"allocating {shape} {dtype} on {self}") from None
+
+    def copy(self, destination: int, source: int, size: int, stream: int) -> None:
+        """Copy to or from the host after the stream's other work, and wait for it."""
+        with self.current():
+            if size:
+                call(cu.cuMemcpyAsync, destination, source, size, stream)
+            call(cu.cuStreamSynchronize, stream)
+
+    def synchronize(self) -> None:
+        with self.current():
+            call(cu.cuCtxSynchronize)
+
+
+@functools.cache
+def gpu_count() -> int:
+    """0 where there is no driver or no card. A card that fails to start is an error."""
+    try:
+        (status,) = cu.cuInit(0)
+    except RuntimeError:  # How the bindings say that there is no libcuda.
+        return 0
+    if status.name in _NO_GPU:
+        return 0
+    if status:
+        raise failure(status, "starting the GPU", "give device='sim' to use the simulator")
+    return int(call(cu.cuDeviceGetCount))
+
+
+@functools.cache
+def gpu(ordinal: int) -> Gpu:
+    if not 0 <= ordinal < gpu_count():
+        raise DriverError(f"there is no GPU {ordinal}: this machine has {gpu_count()}")
+    device = call(cu.cuDeviceGet, ordinal)
+
+    def attribute(name: str) -> int:
+        code = cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        return int(call(cu.cuDeviceGetAttribute, code, device))
+
+    return Gpu(
+        ordinal,
+        call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode(),
+        10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
+        attribute("MULTIPROCESSOR_COUNT"),
+        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        attribute("L2_CACHE_SIZE"),
+    )
+
+
+def current_ordinal() -> int:
+    """The GPU that this thread last chose through any library, or else the first."""
+    status, device = cu.cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
+def ordinal_of(address: int, name: str) -> int:
+    """The GPU that holds an address. An empty array has none, and belongs to the current GPU."""
+    if not gpu_count():
+        raise DriverError(f"{name} is a device array, but there is no GPU")
+    if not address:
+        return current_ordinal()
+    attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    status, ordinal = cu.cuPointerGetAttribute(attribute, address)
+    if status:
+        raise ArgumentError(f"{name} is at {address:#x}, which is not in any GPU's memory")
+    return int(ordinal)
+
+
+def is_capturing(stream: int) -> bool:
+    return bool(call(cu.cuStreamIsCapturing, stream))
+
+
+def order(earlier: Iterable[int], later: Iterable[int]) -> None:
+    """Make the later streams wait for all that the earlier ones have been given so far."""
+    for stream in earlier:
+        event = call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        try:
+            call(cu.cuEventRecord, event, stream)
+            for waiter in later:
+                call(cu.cuStreamWaitEvent, waiter, event, 0)
+        finally:
+            cu.cuEventDestroy(event)
+
+
+class TensorMapEncoder:
+    """Encodes tensor maps that differ only in their array's address."""
+
+    def __init__(self, spec: TensorMapSpec) -> None:
+        rank = len(spec.dims)
+        kind = _TYPED_MAPS.get(spec.element, f"UINT{spec.element.bits}")
+        swizzle = f"CU_TENSOR_MAP_SWIZZLE_{spec.swizzle}B"
+        self._format = (int(cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{kind}"]), rank)
+        self._layout = (
+            (ctypes.c_uint64 * rank)(*spec.dims),
+            (ctypes.c_uint64 * rank)(*spec.strides),
+            (ctypes.c_uint32 * rank)(*spec.box),
+            (ctypes.c_uint32 * rank)(*[1] * rank),
+            int(cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
+            int(getattr(cu.CUtensorMapSwizzle, swizzle, 0)),
+            int(cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
+            int(cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        )
+        self._buffer = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
+        start = ctypes.addressof(self._buffer)
+        self._aligned = start + -start % TENSOR_MAP_BYTES
+
+    def encode(self, address: int) -> bytes:
+        if status := _encode_tiled()(self._aligned, *self._format, address, *self._layout):
+            raise failure(status, "cuTensorMapEncodeTiled")
+        return ctypes.string_at(self._aligned, TENSOR_MAP_BYTES)
+
+
+@functools.cache
+def _encode_tiled() -> Any:
+    # The bindings' own wrapper hands the driver a map that is not aligned as cuda.h asks.
+    address = call(cu.cuGetProcAddress, b"cuTensorMapEncodeTiled", 12000, 0)
+    pointer, enum = ctypes.c_void_p, ctypes.c_int
+    prototype = ctypes.CFUNCTYPE(enum, pointer, enum, ctypes.c_uint32, *[pointer] * 5, *[enum] * 4)
+    return prototype(int(address))

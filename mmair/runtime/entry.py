@@ -1,0 +1,101 @@
+"""What PTX text declares about a kernel. The body is left to ptxas and the simulator."""
+
+from __future__ import annotations
+
+import re
+
+from attrs import frozen
+
+from mmair.errors import ArgumentError, Location, ParseError, listing, suggestion
+from mmair.isa.elements import Element
+from mmair.isa.targets import Target
+
+Dim3 = tuple[int, int, int]
+
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\n]*"', re.DOTALL)
+_VERSION = re.compile(r"^[ \t]*\.version\s+(\d+)\.(\d+)", re.MULTILINE)
+_TARGET = re.compile(r"^[ \t]*\.target\s+(sm_\d+[af]?)", re.MULTILINE)
+_ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^)]*)\))?([^{}]*)\{")
+_PARAM = re.compile(
+    r"\s*\.param\b.*?\.(?P<type>[bus](?:8|16|32|64)|f(?:16|32|64))\b.*?"
+    r"(?P<name>[A-Za-z_$%][\w$]*)\s*(?:\[\s*(?P<count>\d+)\s*\])?\s*",
+    re.DOTALL,
+)
+
+
+@frozen
+class RawParam:
+    """A parameter as PTX declares it: one value, or an array of `count` of them."""
+
+    name: str
+    element: Element
+    count: int | None
+
+    @property
+    def size(self) -> int:
+        return self.element.bits // 8 * (self.count or 1)
+
+    def __str__(self) -> str:
+        return f".{self.element}" + (f"[{self.count}]" if self.count else "")
+
+
+@frozen
+class Entry:
+    """A kernel's name, parameters and launch bounds."""
+
+    name: str
+    arch: str
+    params: tuple[RawParam, ...]
+    required_block: Dim3 | None
+    largest_block: Dim3 | None
+    cluster: Dim3 | None
+    reads_block_index: bool
+
+
+def read_entry(ptx: str, name: str | None, file: str) -> Entry:
+    """The kernel of that name, or the only one."""
+    code = _COMMENT_OR_STRING.sub(lambda found: "\n" * found[0].count("\n") or " ", ptx)
+    entries = {found[1]: found for found in _ENTRY.finditer(code)}
+    target = _TARGET.search(code)
+    if not target or not entries:
+        missing = "kernel (.entry)" if target else ".target line"
+        raise ParseError(f"this PTX has no {missing}", Location(file, 1, source=ptx))
+    if name is None and len(entries) > 1:
+        raise ArgumentError(f"{file} has several kernels: give name= {listing(entries)}")
+    if name is not None and name not in entries:
+        hint = suggestion(name, entries) or f"; it has {listing(entries, 'and')}"
+        raise ArgumentError(f"{file} has no kernel '{name}'{hint}")
+    header = entries[name or next(iter(entries))]
+    declarations, directives = header[2] or "", header[3]
+
+    def param(declaration: str) -> RawParam:
+        found = _PARAM.fullmatch(declaration)
+        if not found:
+            line = code.count("\n", 0, code.index(declaration.strip(), header.start())) + 1
+            message = f"cannot read the parameter '{declaration.strip()}'"
+            raise ParseError(message, Location(file, line, source=ptx))
+        count = found["count"]
+        return RawParam(found["name"], Element[found["type"]], int(count) if count else None)
+
+    def bound(directive: str) -> Dim3 | None:
+        found = re.search(rf"\.{directive}\s+(\d+)(?:\s*,\s*(\d+))?(?:\s*,\s*(\d+))?", directives)
+        return (int(found[1]), int(found[2] or 1), int(found[3] or 1)) if found else None
+
+    return Entry(
+        name=header[1],
+        arch=target[1],
+        params=tuple(map(param, declarations.split(","))) if declarations.strip() else (),
+        required_block=bound("reqntid"),
+        largest_block=bound("maxntid"),
+        cluster=bound("reqnctapercluster"),
+        reads_block_index="%ctaid" in code or "%clusterid" in code,
+    )
+
+
+def retargeted(ptx: str, target: Target) -> str:
+    """The same instructions, declared for another target."""
+
+    def version(found: re.Match[str]) -> str:
+        return ".version {}.{}".format(*max((int(found[1]), int(found[2])), target.ptx))
+
+    return _TARGET.sub(f".target {target}", _VERSION.sub(version, ptx))

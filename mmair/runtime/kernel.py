@@ -1,0 +1,200 @@
+"""A kernel that can be assembled, inspected and called.
+
+Launching needs NumPy and either the driver or the simulator, which take far longer to import than
+a kernel takes to compile. So the methods that launch import what they need.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
+
+from mmair.emit.program import ArrayParam, Expansion, Param, Program, ScalarParam, TensorMapParam
+from mmair.errors import ArgumentError, listing
+from mmair.isa.swizzle import CHUNK
+from mmair.runtime import ptxas
+from mmair.runtime.devices import choose_gpu
+from mmair.runtime.entry import RawParam, read_entry
+from mmair.runtime.geometry import Dims, Geometry, Request, resolve
+from mmair.runtime.registry import register
+
+if TYPE_CHECKING:
+    from mmair.runtime.binding import Binding
+    from mmair.runtime.driver import Gpu
+    from mmair.runtime.launch import BoundKernel
+    from mmair.runtime.loading import Function
+    from mmair.runtime.warm import WarmLaunches
+    from mmair.sim import Report, Simulator
+
+
+class Kernel:
+    """One PTX kernel. Call it with its arguments to launch it."""
+
+    def __init__(self, program: Program) -> None:
+        self._initialize(program.ptx, program.name, f"<ptx of {program.name}>", program)
+
+    @classmethod
+    def from_ptx(cls, text: str, name: str | None = None, file: str = "<ptx>") -> Kernel:
+        """A kernel of anyone's PTX. `name` picks one of several; errors call the text `file`."""
+        kernel = cls.__new__(cls)
+        kernel._initialize(text, name, file, None)
+        return kernel
+
+    def _initialize(self, ptx: str, name: str | None, file: str, program: Program | None) -> None:
+        self.ptx = ptx
+        self.file = file
+        self.program = program
+        """The compiler's description of the parameters; None for a kernel made from PTX."""
+        self.entry = read_entry(ptx, name, file)
+        self.name = self.entry.name
+        self.key = register(self, self.name)
+        self._writes = [_may_write(param) for param in (program or self.entry).params]
+        self._simulator: Simulator | None = None
+        self._functions: dict[Gpu, Function] = {}
+        self._warm: WarmLaunches | None = None
+
+    def __getstate__(self) -> tuple[str, str, str, Program | None]:
+        return self.ptx, self.name, self.file, self.program
+
+    def __setstate__(self, state: tuple[str, str, str, Program | None]) -> None:
+        self._initialize(*state)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name} for {self.entry.arch}>"
+
+    @property
+    def expansions(self) -> tuple[Expansion, ...]:
+        """The ops that the target lacks, and what each became."""
+        return self.program.expansions if self.program else ()
+
+    @property
+    def cubin(self) -> bytes:
+        """Machine code for the PTX's own target."""
+        return ptxas.assemble(self.ptx, self.entry.arch, self.file).cubin
+
+    @property
+    def resources(self) -> ptxas.Resources:
+        """What ptxas reports, with the dynamic shared memory of a compiled kernel added."""
+        used = ptxas.check(self.ptx, self.entry.arch, self.file).resources(self.name)
+        dynamic = self.program.shared_bytes if self.program else 0
+        return evolve(used, shared_bytes=used.shared_bytes + dynamic)
+
+    def __call__(
+        self,
+        *args: Any,
+        grid: Dims | None = None,
+        block: Dims | None = None,
+        shared: int | None = None,
+        cluster: Dims | None = None,
+        stream: Any = None,
+        device: str | None = None,
+        card: str | None = None,
+        checks: bool | None = None,
+        step_limit: int | None = None,
+    ) -> Report | None:
+        """Launch the kernel. A simulated run returns its report.
+
+        `device` is "gpu" or "sim"; left out, it is the GPU if there is one. `card`, `checks` and
+        `step_limit` are the simulator's, and giving one of them chooses it.
+        """
+        options = grid, block, shared, cluster, device, card, checks, step_limit
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            from mmair.runtime import torch_op
+
+            torch_op.trace(self.key, self._writes, args, options, stream)
+            return None
+        if self._warm is not None and self._warm.run(args, options, stream):
+            return None
+        return self._launch(args, options, stream)
+
+    def bind(
+        self,
+        *args: Any,
+        grid: Dims | None = None,
+        block: Dims | None = None,
+        shared: int | None = None,
+        cluster: Dims | None = None,
+    ) -> BoundKernel:
+        """Check and pack device arrays and numbers once. Calling the result launches them."""
+        from mmair.runtime.launch import BoundKernel, prepare
+
+        binding, geometry = self._bind(args, Request(grid, block, shared, cluster))
+        if on_host := [each.name for each in binding.operands if each.array.ordinal is None]:
+            raise ArgumentError(f"bind takes device arrays: upload {listing(on_host, 'and')}")
+        function = self._load(choose_gpu("gpu", [each.array for each in binding.operands]))
+        return BoundKernel(
+            None if geometry.is_empty else prepare(function, binding, geometry), args
+        )
+
+    def max_active_clusters(
+        self,
+        gpu: Gpu | None = None,
+        *,
+        block: Dims | None = None,
+        shared: int | None = None,
+        cluster: Dims | None = None,
+    ) -> int:
+        """How many clusters a GPU runs at once; with no clusters, how many blocks."""
+        geometry = resolve(Request(0, block, shared, cluster), self.entry, self.program, {})
+        one_cluster = evolve(geometry, grid=geometry.cluster or (1, 1, 1))
+        return self._load(gpu or choose_gpu("gpu")).max_active_clusters(one_cluster)
+
+    def _bind(self, args: Sequence[Any], request: Request) -> tuple[Binding, Geometry]:
+        from mmair.runtime.binding import bind
+
+        binding = bind(self.entry, self.program.params if self.program else None, args)
+        return binding, resolve(request, self.entry, self.program, binding.extents)
+
+    def _launch(self, args: Sequence[Any], options: tuple[Any, ...], stream: Any) -> Report | None:
+        *request, device, card, checks, step_limit = options
+        named = {"card": card, "checks": checks, "step_limit": step_limit}
+        simulator_options = {name: value for name, value in named.items() if value is not None}
+        if simulator_options and device == "gpu":
+            raise ArgumentError(f"only the simulator takes {listing(simulator_options, 'and')}")
+        binding, geometry = self._bind(args, Request(*request))
+        arrays = [operand.array for operand in binding.operands]
+        gpu = choose_gpu(device or ("sim" if simulator_options else None), arrays)
+        if geometry.is_empty:
+            return None
+        if gpu is None:
+            from mmair.runtime import simulation
+
+            self._simulator = self._simulator or simulation.load(self.ptx, self.name, self.file)
+            return simulation.simulate(self._simulator, binding, geometry, simulator_options)
+
+        from mmair.runtime.launch import prepare, run_with_host_arrays
+        from mmair.runtime.warm import WarmLaunches
+
+        if any(array.ordinal is None for array in arrays):
+            run_with_host_arrays(self._load(gpu), binding, geometry, stream)
+            return None
+        launch = prepare(self._load(gpu), binding, geometry)
+        launch.run(launch.values, stream)
+        # With no data to say which GPU is meant, the next call may mean another.
+        if any(array.size for array in arrays):
+            self._warm = self._warm or WarmLaunches(self._strictest_alignment())
+            self._warm.keep(args, options, launch)
+        return None
+
+    def _load(self, gpu: Gpu | None) -> Function:
+        from mmair.runtime.loading import load
+
+        assert gpu is not None
+        if gpu not in self._functions:
+            self._functions[gpu] = load(gpu, self.ptx, self.entry, self.file)
+        return self._functions[gpu]
+
+    def _strictest_alignment(self) -> int:
+        params = self.program.params if self.program else ()
+        arrays = [param.array if isinstance(param, TensorMapParam) else param for param in params]
+        return max([CHUNK, *(array.align for array in arrays if isinstance(array, ArrayParam))])
+
+
+def _may_write(param: Param | RawParam) -> bool:
+    if isinstance(param, RawParam | ScalarParam):
+        return isinstance(param, RawParam)
+    return (param.array if isinstance(param, TensorMapParam) else param).written

@@ -1,0 +1,178 @@
+"""A launch on a GPU, prepared once and run many times."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+from cuda.bindings import driver as cu
+from cuda.bindings.driver import cuCtxGetCurrent, cuLaunchKernelEx
+
+from mmair.errors import ArgumentError
+from mmair.isa.tensormap import TENSOR_MAP_BYTES
+from mmair.runtime import driver
+from mmair.runtime.arrays import (
+    DEFAULT_STREAM,
+    Array,
+    describe,
+    is_torch,
+    stream_handle,
+    torch_stream,
+)
+from mmair.runtime.binding import Binding
+from mmair.runtime.geometry import Geometry
+from mmair.runtime.loading import Function
+from mmair.runtime.parameters import Passed, flatten
+from mmair.runtime.staging import stage, write_back
+
+REMEMBERED_MAPS = 256
+SLOT_BYTES = 16
+"""Each parameter starts on such a boundary, as C would align any of them."""
+
+
+class Streams:
+    """The streams of a launch's arrays. torch's is whichever is current at each launch."""
+
+    def __init__(self, arrays: Sequence[Array], ordinal: int) -> None:
+        on_gpu = [array for array in arrays if array.stream is not None]
+        named = {array.stream: None for array in on_gpu if not is_torch(array.owner)}
+        self.others = [stream for stream in named if stream is not None]
+        self.any = bool(on_gpu)
+        if any(is_torch(array.owner) for array in on_gpu):
+            self.main = torch_stream(ordinal)
+        else:
+            # A stream that the user made says more than the default one does.
+            self.others.sort(key=lambda stream: stream == DEFAULT_STREAM)
+            self.main = functools.partial(int, self.others.pop(0) if named else DEFAULT_STREAM)
+
+    def choose(self, stream: Any) -> int:
+        return self.main() if stream is None else stream_handle(stream)
+
+    def apart_from(self, chosen: int) -> set[int]:
+        """The streams that a launch on the chosen one must be ordered with."""
+        apart = {self.main(), *self.others} - {chosen} if self.any else set()
+        # A captured stream cannot wait for one outside the capture.
+        return set() if apart and driver.is_capturing(chosen) else apart
+
+
+class Launch:
+    """A kernel with its geometry and the layouts of its arrays fixed. It holds no array."""
+
+    def __init__(
+        self, function: Function, geometry: Geometry, passed: Sequence[Passed], streams: Streams
+    ) -> None:
+        self.function = function
+        self.values = [argument.head.value for argument in passed]
+        """One for each argument: the number, or the array's address."""
+        self.takes_values_as_given = all(argument.head.as_given for argument in passed)
+        self._handle, self._context = function.handle, int(function.gpu.context)
+        self._config, self._stream = function.configure(geometry), DEFAULT_STREAM
+        self._streams = streams
+        # The driver reads the buffer with the GIL released.
+        self._lock = threading.Lock()
+        self._lay_out(passed)
+
+    def _lay_out(self, passed: Sequence[Passed]) -> None:
+        """The driver takes a pointer to each parameter, so all that varies can come first."""
+        codes = [argument.head.code for argument in passed]
+        heads = [code + "x" * (-struct.calcsize(code) % SLOT_BYTES) for code in codes]
+        self._pack = struct.Struct("<" + "".join(heads)).pack_into
+        content = bytearray(struct.calcsize("<" + "".join(heads)))
+
+        def append(data: bytes) -> int:
+            content.extend(bytes(-len(content) % SLOT_BYTES) + data)
+            return len(content) - len(data)
+
+        offsets, self._maps = [], []
+        for index, argument in enumerate(passed):
+            offset = struct.calcsize("<" + "".join(heads[:index]))
+            if argument.tensor_map:
+                offset = append(bytes(TENSOR_MAP_BYTES))
+                encoder = driver.TensorMapEncoder(argument.tensor_map)
+                encode = functools.lru_cache(REMEMBERED_MAPS)(encoder.encode)
+                self._maps.append((index, slice(offset, offset + TENSOR_MAP_BYTES), encode))
+            offsets += [offset, *map(append, argument.trailer)]
+        self._buffer = memoryview(content)
+        start = np.frombuffer(content, np.uint8).ctypes.data
+        self._pointers = (ctypes.c_void_p * len(offsets))(*[start + at for at in offsets])
+        self._pointers_address = ctypes.addressof(self._pointers) if offsets else 0
+
+    def run(self, values: Sequence[Any], stream: Any = None) -> None:
+        """Launch with other `values`. The arrays must match the first in all but their address,
+        and be as well aligned. Nothing is allocated or waited for, so a graph can capture this."""
+        streams = self._streams
+        if stream is None and not streams.others and int(cuCtxGetCurrent()[1]) == self._context:
+            self._enqueue(values, streams.main())
+            return
+        with self.function.gpu.current():
+            chosen = streams.choose(stream)
+            apart = streams.apart_from(chosen)
+            driver.order(apart, [chosen])
+            self._enqueue(values, chosen)
+            # A caller who names a stream wants overlap, and orders what follows.
+            if apart and stream is None:
+                driver.order([chosen], apart)
+
+    def _enqueue(self, values: Sequence[Any], stream: int) -> None:
+        with self._lock:
+            self._pack(self._buffer, 0, *values)
+            for index, place, encode in self._maps:
+                self._buffer[place] = encode(values[index])
+            if stream != self._stream:
+                self._config.hStream, self._stream = cu.CUstream(stream), stream
+            status = cuLaunchKernelEx(self._config, self._handle, self._pointers_address, 0)[0]
+        if status:
+            raise driver.failure(status, f"launching {self.function.name}")
+
+
+@frozen(eq=False)
+class BoundKernel:
+    """A kernel with its arguments, which it keeps alive. Call it to launch."""
+
+    launch: Launch | None
+    """None where the grid is empty."""
+    arguments: tuple[Any, ...]
+
+    def __call__(self, stream: Any = None) -> None:
+        if self.launch:
+            self.launch.run(self.launch.values, stream)
+
+
+def prepare(function: Function, binding: Binding, geometry: Geometry) -> Launch:
+    """The launch of arguments that are all on the GPU."""
+    streams = Streams([operand.array for operand in binding.operands], function.gpu.ordinal)
+    return Launch(function, geometry, flatten(binding, {}), streams)
+
+
+def run_with_host_arrays(
+    function: Function, binding: Binding, geometry: Geometry, stream: Any
+) -> None:
+    """Upload, launch, wait, and bring back what was written."""
+    gpu = function.gpu
+    streams = Streams([operand.array for operand in binding.operands], gpu.ordinal)
+    queue = streams.choose(stream)
+    with gpu.current():
+        if driver.is_capturing(queue):
+            raise ArgumentError("a CUDA graph cannot capture a launch with host arrays")
+    buffers, moved = stage(binding.operands), dict[int, Array]()
+    copies = [describe(gpu.allocate(buffer.data.shape, np.uint8)) for buffer in buffers]
+    for buffer, copy in zip(buffers, copies):
+        gpu.copy(copy.address, buffer.data.ctypes.data, copy.size, queue)
+        moved |= buffer.placed(copy.address)
+    launch = Launch(function, geometry, flatten(binding, moved), streams)
+    launch.run(launch.values, stream)
+    with gpu.current():
+        if status := cu.cuStreamSynchronize(queue)[0]:
+            raise driver.failure(status, f"running {function.name}")
+    results = []
+    for buffer, copy in zip(buffers, copies):
+        if buffer.may_change:
+            results.append((buffer, np.empty_like(buffer.data)))
+            gpu.copy(results[-1][1].ctypes.data, copy.address, copy.size, queue)
+    write_back(results)

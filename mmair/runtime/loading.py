@@ -1,0 +1,107 @@
+"""A kernel's machine code, loaded on one GPU."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from typing import Any
+
+from attrs import frozen
+from cuda.bindings import driver as cu
+
+from mmair.errors import TargetError
+from mmair.isa.targets import MAX_PORTABLE_CLUSTER, Feature
+from mmair.runtime import ptxas
+from mmair.runtime.cache import memoize
+from mmair.runtime.driver import Gpu, call, failure
+from mmair.runtime.entry import Entry, retargeted
+from mmair.runtime.geometry import Geometry
+
+JIT_LOG_BYTES = 8192
+
+
+@frozen(eq=False)
+class Function:
+    """A loaded kernel. Its module is never unloaded, since a CUDA graph may still run it."""
+
+    name: str
+    gpu: Gpu
+    handle: Any
+    most_dynamic_shared: int
+
+    def configure(self, geometry: Geometry) -> Any:
+        """The driver's description of a launch, once the function is ready for it."""
+        if geometry.shared > self.most_dynamic_shared:
+            raise TargetError(
+                f"{self.name} asks for {geometry.shared} bytes of dynamic shared memory, "
+                f"but {self.gpu} has {self.most_dynamic_shared} for it"
+            )
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
+        config.sharedMemBytes = geometry.shared
+        if geometry.cluster:
+            if Feature.CLUSTER not in self.gpu.target:
+                raise TargetError(f"{self.name} is launched in clusters, which {self.gpu} lacks")
+            if math.prod(geometry.cluster) > MAX_PORTABLE_CLUSTER:
+                with self.gpu.current():
+                    _allow(self.handle, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+            attribute = cu.CUlaunchAttribute()
+            attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            sides = attribute.value.clusterDim
+            sides.x, sides.y, sides.z = geometry.cluster
+            config.attrs, config.numAttrs = [attribute], 1
+        return config
+
+    def max_active_clusters(self, geometry: Geometry) -> int:
+        config = self.configure(geometry)
+        with self.gpu.current():
+            if geometry.cluster:
+                return int(call(cu.cuOccupancyMaxActiveClusters, self.handle, config))
+            count = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
+            blocks: int = call(count, self.handle, math.prod(geometry.block), geometry.shared)
+            return blocks * self.gpu.multiprocessors
+
+
+@memoize
+def load(gpu: Gpu, ptx: str, entry: Entry, file: str) -> Function:
+    try:
+        image = _image(gpu, ptx, entry.arch, file)
+    except TargetError as error:
+        if gpu.runs(entry.arch):
+            raise
+        cannot = f"{entry.name} was compiled for {entry.arch} and cannot run on {gpu}"
+        raise TargetError(f"{cannot}: {error.message}", error.location) from None
+    log = bytearray(JIT_LOG_BYTES)
+    options = [
+        cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+        cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+    ]
+    with gpu.current():
+        status, module = cu.cuModuleLoadDataEx(image, len(options), options, [log, len(log)])
+        if status:
+            detail = log.partition(b"\0")[0].decode(errors="replace")
+            raise failure(status, f"loading {entry.name} on {gpu}", detail)
+        handle = call(cu.cuModuleGetFunction, module, entry.name.encode())
+        static = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+        most_dynamic_shared = gpu.shared_bytes - call(cu.cuFuncGetAttribute, static, handle)
+        _allow(handle, "MAX_DYNAMIC_SHARED_SIZE_BYTES", most_dynamic_shared)
+    return Function(entry.name, gpu, handle, most_dynamic_shared)
+
+
+def _image(gpu: Gpu, ptx: str, arch: str, file: str) -> bytes:
+    """A cubin for the card, or else PTX for the driver to assemble."""
+    if not gpu.runs(arch):
+        # The kernel may use nothing that the card lacks; the assembler will say.
+        ptx, arch = retargeted(ptx, gpu.target), gpu.target.name
+    suffix = arch[-1] if arch[-1].isalpha() else ""
+    with suppress(ptxas.NoAssembler):
+        # A driver loads no cubin from a later major release of CUDA.
+        if int(ptxas.version().partition(".")[0]) <= call(cu.cuDriverGetVersion) // 1000:
+            return ptxas.assemble(ptx, f"sm_{gpu.capability}{suffix}", file).cubin
+    return ptx.encode() + b"\0"
+
+
+def _allow(function: Any, attribute: str, value: int) -> None:
+    code = cu.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{attribute}"]
+    call(cu.cuFuncSetAttribute, function, code, value)

@@ -1,0 +1,112 @@
+"""Arguments that lie in a device's memory, as the PTX parameters that `emit.program` lays down."""
+
+from __future__ import annotations
+
+import struct
+
+from attrs import frozen
+
+from mmair.emit.program import ArrayParam, PointerParam, TensorMapParam
+from mmair.errors import ArgumentError
+from mmair.isa.elements import Element
+from mmair.isa.tensormap import TensorMapSpec
+from mmair.runtime.arrays import Array, dense_strides, innermost_first
+from mmair.runtime.binding import NULL, Absent, Argument, Binding, Operand
+from mmair.runtime.scalars import Scalar
+
+
+@frozen
+class Passed:
+    """The PTX parameters of one argument."""
+
+    head: Scalar
+    """The number, or the array's address."""
+    tensor_map: TensorMapSpec | None = None
+    """Passed in place of the address."""
+    trailer: tuple[bytes, ...] = ()
+    """Extents and strides."""
+
+
+def flatten(binding: Binding, moved: dict[int, Array]) -> list[Passed]:
+    """`moved` holds the copy of each host array, by the `id` of its operand."""
+
+    def passed(argument: Argument) -> Passed:
+        match argument:
+            case Scalar():
+                return Passed(argument)
+            case Absent(param):
+                shape = tuple(binding.extents.get(str(extent), 0) for extent in param.shape)
+                zeros = (0,) * len(shape)
+                return Passed(NULL, None, _extents(param, shape) + _strides(param, zeros))
+            case Operand():
+                return _pass_operand(argument, moved.get(id(argument), argument.array))
+
+    return [passed(argument) for argument in binding.arguments]
+
+
+def layout_problem(operand: Operand, array: Array) -> str | None:
+    """Why the kernel cannot use this array where it lies, if it cannot."""
+    layout, align = operand.layout, alignment(operand)
+    if not array.size:
+        return None
+    if not array.dtype.isnative:
+        return "must be in the machine's byte order"
+    if array.address % align:
+        return f"must start at a multiple of {align} bytes, not at {array.address:#x}"
+    if layout is None:
+        return None
+    axis, found = layout.contiguous_axis, f"but its strides are {array.strides} bytes"
+    if axis is not None and not array.is_contiguous_along(axis):
+        return f"must be contiguous along axis {axis}, {found}"
+    strides = [array.strides[other] for other in layout.strided_axes if array.shape[other] > 1]
+    if any(stride % align for stride in strides):
+        return f"needs strides that are multiples of {align} bytes, {found}"
+    if isinstance(operand.param, TensorMapParam) and any(stride < 0 for stride in strides):
+        return f"is moved by TMA, which takes no negative stride, {found}"
+    return None
+
+
+def alignment(operand: Operand) -> int:
+    if operand.layout is None:
+        return operand.array.dtype.alignment
+    return max(operand.layout.align, operand.array.dtype.itemsize)
+
+
+def _pass_operand(operand: Operand, array: Array) -> Passed:
+    if problem := layout_problem(operand, array):
+        raise ArgumentError(f"{operand.name} {problem}")
+    param, layout, address = operand.param, operand.layout, Scalar("Q", array.address)
+    if layout is None or isinstance(param, PointerParam):
+        return Passed(address)
+    # Libraries give any stride at all to an axis of one element, and TMA checks even that one.
+    dense = dense_strides(array.shape, array.dtype.itemsize, layout.contiguous_axis, layout.align)
+    strides = tuple(
+        own if extent > 1 else other
+        for extent, own, other in zip(array.shape, array.strides, dense)
+    )
+    extents = _extents(layout, operand.shape)
+    if isinstance(param, ArrayParam):
+        return Passed(address, None, extents + _strides(layout, strides))
+    try:
+        return Passed(address, _tensor_map(param, array, strides), extents)
+    except ArgumentError as error:
+        raise ArgumentError(f"{operand.name}: {error.message}") from None
+
+
+def _tensor_map(param: TensorMapParam, array: Array, strides: tuple[int, ...]) -> TensorMapSpec:
+    layout = param.array
+    axes = innermost_first(len(array.shape), layout.contiguous_axis)
+    element, box = layout.element, [param.box[axis] for axis in axes]
+    if element.bits < 8:
+        element, box[0] = Element.u8, box[0] * layout.storage_bits // 8
+    dims = tuple(array.shape[axis] for axis in axes)
+    outer_strides = tuple(strides[axis] for axis in axes[1:])
+    return TensorMapSpec(array.address, element, dims, outer_strides, tuple(box), param.swizzle)
+
+
+def _extents(param: ArrayParam, shape: tuple[int, ...]) -> tuple[bytes, ...]:
+    return tuple(struct.pack("<i", shape[axis]) for axis in param.dynamic_axes)
+
+
+def _strides(param: ArrayParam, strides: tuple[int, ...]) -> tuple[bytes, ...]:
+    return tuple(struct.pack("<q", strides[axis]) for axis in param.strided_axes)

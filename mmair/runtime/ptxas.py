@@ -1,0 +1,139 @@
+"""PTX to machine code, through NVIDIA's assembler."""
+
+from __future__ import annotations
+
+import functools
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from attrs import frozen
+
+from mmair.errors import Location, MmairError, ParseError, TargetError
+from mmair.runtime.cache import memoize, stored
+
+# Line tables let profilers show the source, and change no instruction.
+OPTIONS = ("-v", "-lineinfo")
+OLDEST_OUTPUT = "sm_75"
+"""The oldest architecture that every ptxas since CUDA 10 assembles for."""
+
+_COMPLAINT = re.compile(r"^ptxas (?:.*, line (\d+); )?(?:error|fatal) *: (.*)", re.MULTILINE)
+_ABOUT_THE_TEXT = re.compile("Parsing error|Unknown symbol|Arguments mismatch|Not a name of any")
+
+
+class NoAssembler(TargetError):
+    """There is no ptxas, or it has no output for the architecture."""
+
+
+@frozen
+class Resources:
+    """What ptxas reports about one kernel."""
+
+    registers: int
+    spill_bytes: int
+    """Spill stores and loads together."""
+    stack_bytes: int
+    shared_bytes: int
+    notes: tuple[str, ...]
+    """The `(C75` lines: a wgmma pipeline was serialized, or setmaxnreg was dropped."""
+
+    def __str__(self) -> str:
+        usage = f"{self.registers} registers, {self.shared_bytes} bytes of shared memory"
+        return "\n".join([f"{usage}, {self.spill_bytes} bytes of spills", *self.notes])
+
+
+@frozen
+class Assembly:
+    cubin: bytes
+    log: str
+
+    def resources(self, name: str) -> Resources:
+        """What a kernel uses. Only its static shared memory is known here."""
+        sections = self.log.split("Compiling entry function '")
+        own = next(section for section in sections if section.startswith(f"{name}'"))
+
+        def numbers(what: str) -> list[int]:
+            return [int(number) for number in re.findall(rf"(\d+) {what}", own)]
+
+        def concerns_it(line: str) -> bool:
+            return f"'{name}'" in line or "function '" not in line
+
+        notes = [line for line in self.log.splitlines() if "(C75" in line and concerns_it(line)]
+        return Resources(
+            registers=max(numbers("registers")),
+            spill_bytes=sum(numbers("bytes spill")),
+            stack_bytes=sum(numbers("bytes stack frame")),
+            shared_bytes=sum(numbers("bytes smem")),
+            notes=tuple(note[note.index("(C75") :] for note in notes),
+        )
+
+
+@functools.cache
+def find() -> str | None:
+    """The ptxas of NVIDIA's wheel, of a CUDA toolkit, or on the PATH."""
+    if sys.platform == "darwin":
+        return None
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    return find_nvidia_binary_utility("ptxas") or shutil.which("ptxas")
+
+
+@functools.cache
+def version() -> str:
+    """Such as `13.0.88`."""
+    return _run("--version").stdout.rpartition(", V")[2].split()[0]
+
+
+@memoize
+def assemble(ptx: str, arch: str, file: str = "<ptx>") -> Assembly:
+    """Machine code for `arch`. `file` names the text in errors."""
+    key = ("cubin", ptx, arch, version(), *OPTIONS)
+    log, _, cubin = stored(key, lambda: _assemble(ptx, arch, file)).partition(b"\0")
+    return Assembly(cubin, log.decode())
+
+
+def check(ptx: str, arch: str, file: str = "<ptx>") -> Assembly:
+    """Like `assemble`, but sm_61 and sm_70 PTX goes to sm_75 where ptxas has dropped them."""
+    try:
+        return assemble(ptx, arch, file)
+    except NoAssembler:
+        if capability(arch) >= capability(OLDEST_OUTPUT):
+            raise
+        return assemble(ptx, OLDEST_OUTPUT, file)
+
+
+def capability(arch: str) -> int:
+    """90, for `sm_90a`."""
+    return int(arch.removeprefix("sm_").rstrip("af"))
+
+
+def _assemble(ptx: str, arch: str, file: str) -> bytes:
+    """The log, a zero byte, and the cubin."""
+    with tempfile.TemporaryDirectory(prefix="mmair-") as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
+        done = _run(*OPTIONS, f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin", folder=folder)
+        if done.returncode:
+            raise _failure(done.stderr or f"exit status {done.returncode}", ptx, arch, file)
+        return done.stderr.encode() + b"\0" + Path(folder, "kernel.cubin").read_bytes()
+
+
+def _failure(log: str, ptx: str, arch: str, file: str) -> MmairError:
+    if "option 'gpu-name'" in log:
+        return NoAssembler(f"ptxas {version()} makes no machine code for {arch}")
+    complaint = _COMPLAINT.search(log)
+    line, message = complaint.groups() if complaint else (None, log.strip())
+    kind = ParseError if _ABOUT_THE_TEXT.search(message) else TargetError
+    location = Location(file, int(line), source=ptx) if line else None
+    return kind(f"ptxas {version()} refuses this PTX for {arch}: {message}", location)
+
+
+def _run(*arguments: str, folder: str | None = None) -> subprocess.CompletedProcess[str]:
+    ptxas = find()
+    if ptxas is None:
+        raise NoAssembler("there is no ptxas: install a CUDA toolkit, or mmair's `ptxas` extra")
+    return subprocess.run(
+        [ptxas, *arguments], cwd=folder, capture_output=True, text=True, errors="replace"
+    )

@@ -1,0 +1,63 @@
+"""Python and NumPy numbers as kernel parameters."""
+
+from __future__ import annotations
+
+import math
+import struct
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from mmair.errors import ArgumentError
+from mmair.isa.elements import Element, Kind
+
+_UNSIGNED_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
+_FLOAT_CODES = {Element.f16: "e", Element.f32: "f", Element.f64: "d"}
+
+
+@frozen
+class Scalar:
+    """A value, and the `struct` code that turns it into its parameter's bytes."""
+
+    code: str
+    value: Any
+    as_given: bool = True
+    """Whether the code serves any other argument of the same Python type."""
+
+
+def bind_scalar(name: str, element: Element, given: Any, any_sign: bool = False) -> Scalar:
+    """`any_sign` is for PTX from other compilers, which declare signed integers as `.u32`."""
+    size = -(-element.bits // 8)
+    number = given.item() if isinstance(given, np.generic) else given
+    if not isinstance(number, int | float):
+        raise ArgumentError(f"{name} must be a number ({element}), not {type(given).__name__}")
+    if element.is_float:
+        return _bind_float(name, element, number, size)
+    if isinstance(number, float):
+        if element.kind is Kind.BITS and size >= 4:
+            return _bind_float(name, Element[f"f{element.bits}"], number, size)
+        if element.kind is Kind.BITS and isinstance(given, np.generic) and given.itemsize == size:
+            return Scalar(f"{size}s", given.tobytes(), as_given=False)
+        raise ArgumentError(f"{name} must be an integer ({element}), not {number}")
+    lowest, highest = element.smallest, element.largest
+    if any_sign or element.kind is Kind.BITS:
+        lowest, highest = -(2 ** (element.bits - 1)), 2**element.bits - 1
+    if not lowest <= number <= highest:
+        raise ArgumentError(f"{name} must be from {lowest} to {highest} ({element}), not {number}")
+    code = _UNSIGNED_CODES[size]
+    if number < 0 or (element.is_signed and not any_sign):
+        code = code.lower()
+    return Scalar(code, number, as_given=element.bits >= 8 or isinstance(number, bool))
+
+
+def _bind_float(name: str, element: Element, number: float, size: int) -> Scalar:
+    with suppress(OverflowError):
+        if code := _FLOAT_CODES.get(element):
+            struct.pack(f"<{code}", float(number))
+            return Scalar(code, number)
+        if abs(number) <= element.largest or not math.isfinite(number):
+            bits = element.encode(element.round(number))
+            return Scalar(_UNSIGNED_CODES[size], bits, as_given=False)
+    raise ArgumentError(f"{name} is {number}, which is too large for {element}")

@@ -1,0 +1,45 @@
+"""A launch on the CPU simulator."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from mmair import sim
+from mmair.runtime.arrays import Array
+from mmair.runtime.binding import Binding
+from mmair.runtime.cache import memoize
+from mmair.runtime.geometry import Geometry
+from mmair.runtime.parameters import Passed, flatten
+from mmair.runtime.staging import stage, write_back
+
+
+@memoize
+def load(ptx: str, name: str, file: str) -> sim.Simulator:
+    return sim.Simulator(sim.parse(ptx, file), name)
+
+
+def simulate(
+    simulator: sim.Simulator, binding: Binding, geometry: Geometry, options: dict[str, Any]
+) -> sim.Report:
+    """The caller's arrays change only if the kernel runs to its end."""
+    memory, moved, results = sim.Memory(), dict[int, Array](), []
+    for buffer in stage(binding.operands):
+        data = buffer.data
+        if buffer.may_change:
+            data = data.copy()
+            results.append((buffer, data))
+        data.flags.writeable = buffer.may_change
+        moved |= buffer.placed(memory.map(data, buffer.name))
+    params = [param for passed in flatten(binding, moved) for param in _encode(passed)]
+    report = simulator.run(
+        params, memory, geometry.grid, geometry.block, geometry.shared, geometry.cluster, **options
+    )
+    write_back(results)
+    return report
+
+
+def _encode(passed: Passed) -> list[bytes]:
+    if passed.tensor_map:
+        return [sim.encode_tensor_map(passed.tensor_map), *passed.trailer]
+    return [struct.pack(f"<{passed.head.code}", passed.head.value), *passed.trailer]

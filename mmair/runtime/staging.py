@@ -1,0 +1,163 @@
+"""Copies host arrays into buffers laid out as a kernel wants, and copies its changes back.
+
+An array that already suits its parameter keeps its strides, and such arrays share a buffer where
+they overlap, as they would on a GPU. Any other array is laid out anew in a buffer of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import define, evolve
+from numpy.typing import NDArray
+
+from mmair.errors import ArgumentError
+from mmair.runtime.arrays import Array, dense_strides, describe
+from mmair.runtime.binding import Operand
+from mmair.runtime.packing import pack, unpack
+from mmair.runtime.parameters import alignment, layout_problem
+
+ALLOCATION_ALIGN = 256
+SPARSE_BYTES, SPARSE_RATIO = 1 << 20, 8
+"""A thin slice of a large array is gathered, so that the rest need not travel with it."""
+
+
+@define
+class Buffer:
+    """Bytes to put on the device, and the operands in them, each with its offset as its address."""
+
+    data: NDArray[np.uint8]
+    members: list[tuple[Operand, Array]]
+
+    @property
+    def name(self) -> str:
+        return " and ".join(operand.param.name for operand, _ in self.members)
+
+    @property
+    def may_change(self) -> bool:
+        return any(operand.written is not False for operand, _ in self.members)
+
+    def placed(self, address: int) -> dict[int, Array]:
+        """Where each operand is, by its `id`, once the buffer is at this address."""
+        return {id(operand): _moved(array, address) for operand, array in self.members}
+
+
+def stage(operands: Sequence[Operand]) -> list[Buffer]:
+    """Buffers for those of the operands that are on the host."""
+    kept, relaid = [], dict[object, Buffer]()
+    for operand in operands:
+        array, layout = operand.array, operand.layout
+        if array.ordinal is not None:
+            continue
+        if _can_keep(operand):
+            kept.append(operand)
+            continue
+        form = layout and (layout.contiguous_axis, layout.align, layout.storage_bits)
+        key = (array.address, array.shape, array.strides, array.dtype, form)
+        if twin := relaid.get(key):
+            twin.members.append((operand, twin.members[0][1]))
+        else:
+            relaid[key] = _lay_out(operand)
+    return [*map(_mirror, _overlapping(kept)), *relaid.values()]
+
+
+def write_back(results: Sequence[tuple[Buffer, NDArray[np.uint8]]]) -> None:
+    """Store the elements that differ between each buffer and what the kernel made of it.
+
+    Leaving the others alone lets overlapping outputs each keep what was written through them.
+    """
+    updates = []
+    for buffer, after in results:
+        for operand, array in buffer.members:
+            if operand.written is False:
+                continue
+            old, new = _values(operand, array, buffer.data), _values(operand, array, after)
+            changed = old != new
+            if operand.array.writable:
+                updates.append((_bits(operand.array), new, changed))
+            elif changed.any() and not any(other.array.writable for other, _ in buffer.members):
+                raise ArgumentError(f"the kernel wrote {operand.name}, which is read-only")
+    for destination, new, changed in updates:
+        np.copyto(destination, new, where=changed)
+
+
+def _can_keep(operand: Operand) -> bool:
+    array = operand.array
+    low, high = array.span
+    sparse = high - low > max(SPARSE_BYTES, SPARSE_RATIO * array.size * array.dtype.itemsize)
+    if operand.needs_packing or (sparse and operand.layout is not None):
+        return False
+    return layout_problem(operand, array) is None
+
+
+def _overlapping(operands: list[Operand]) -> Iterator[list[Operand]]:
+    group: list[Operand] = []
+    for operand in sorted(operands, key=lambda operand: operand.array.span):
+        if group and not any(operand.array.may_overlap(other.array) for other in group):
+            yield group
+            group = []
+        group.append(operand)
+    if group:
+        yield group
+
+
+def _mirror(group: list[Operand]) -> Buffer:
+    """A copy of all the bytes that these operands span, the gaps included."""
+    arrays = [operand.array for operand in group]
+    low, high = arrays[0].span[0], max(array.span[1] for array in arrays)
+    # With the best-aligned array on an allocation's boundary, none loses any alignment.
+    anchor = max((array.address for array in arrays), key=lambda address: address & -address)
+    lead = (low - anchor) % ALLOCATION_ALIGN
+    data = np.zeros(lead + high - low, np.uint8)
+    data[lead:] = Array(low, (high - low,), (1,), data.dtype).numpy()
+    return Buffer(data, [(operand, _moved(operand.array, lead - low)) for operand in group])
+
+
+def _lay_out(operand: Operand) -> Buffer:
+    source, layout = operand.array, operand.layout
+    if layout and operand.needs_packing:
+        source = describe(pack(source.numpy(), _packed_axis(operand), layout.storage_bits))
+    strides, dtype = source.strides, source.dtype.newbyteorder("=")
+    if layout:
+        align = alignment(operand)
+        strides = dense_strides(source.shape, dtype.itemsize, layout.contiguous_axis, align)
+    low, high = Array(0, source.shape, strides, dtype).span
+    array = Array(-low + low % ALLOCATION_ALIGN, source.shape, strides, dtype)
+    data = np.zeros(array.address + high, np.uint8)
+    np.copyto(_bits(_inside(data, array)), _bits(source))
+    return Buffer(data, [(operand, array)])
+
+
+def _values(operand: Operand, array: Array, data: NDArray[np.uint8]) -> NDArray[Any]:
+    """The operand's elements in a buffer, one to a cell as the caller has them."""
+    values = _bits(_inside(data, array))
+    if operand.layout and operand.needs_packing:
+        axis, storage_bits = _packed_axis(operand), operand.layout.storage_bits
+        values = unpack(values, operand.array.dtype, axis, operand.shape[axis], storage_bits)
+        return values.view(np.uint8)
+    return values
+
+
+def _packed_axis(operand: Operand) -> int:
+    axis = operand.layout.contiguous_axis if operand.layout else None
+    return -1 if axis is None else axis
+
+
+def _bits(array: Array) -> NDArray[Any]:
+    """The elements as unsigned integers, so that NaNs and signed zeros compare and copy exactly."""
+    dtype = array.dtype
+    if array.element is None and not dtype.isnative:
+        raise ArgumentError(f"an array of {dtype} must be in the machine's byte order")
+    kind = "V" if array.element is None else "u"
+    bits = np.dtype(f"{kind}{dtype.itemsize}")
+    return array.numpy().view(bits if dtype.isnative else bits.newbyteorder())
+
+
+def _inside(data: NDArray[np.uint8], array: Array) -> Array:
+    return evolve(array, address=array.address + data.ctypes.data, owner=data)
+
+
+def _moved(array: Array, distance: int) -> Array:
+    return evolve(array, address=array.address + distance)

@@ -1,0 +1,91 @@
+"""Finds a prepared launch for arguments like those seen before, with no further checks."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mmair.errors import ArgumentError
+from mmair.isa.swizzle import CHUNK
+from mmair.runtime.arrays import describe, is_torch
+from mmair.runtime.tensor_map import TensorMap
+
+if TYPE_CHECKING:
+    from mmair.runtime.launch import Launch
+
+REMEMBERED_LAUNCHES = 1024
+
+# Both grow as types are met: a set finds a type sooner than isinstance does.
+_TENSOR_TYPES: set[type] = set()
+_NUMBER_TYPES: set[type] = {int, float, bool}
+
+
+def fingerprint(args: Sequence[Any], align: int = CHUNK) -> tuple[list[object], list[Any]]:
+    """All that binding depends on, and the numbers and addresses that `Launch.run` takes.
+
+    Arguments with equal keys pass the same checks, for alignments of up to `align` bytes.
+    """
+    key: list[object] = []
+    values = []
+    for arg in args:
+        kind = type(arg)
+        if kind in _TENSOR_TYPES:
+            address = arg.data_ptr()
+            key += arg.shape, arg.stride(), arg.dtype, arg.get_device(), address % align
+            values.append(address)
+        elif kind in _NUMBER_TYPES:
+            key.append(kind)
+            values.append(arg)
+        else:
+            part, value = _fingerprint_other(arg, align)
+            key += part
+            values.append(value)
+    return key, values
+
+
+def _fingerprint_other(arg: Any, align: int) -> tuple[list[object], Any]:
+    if arg is None:
+        return [None], 0
+    if isinstance(arg, int | float | np.generic | bytes):
+        return [type(arg)], arg
+    if isinstance(arg, TensorMap):
+        key, (address,) = fingerprint([arg.array], align)
+        return [TensorMap, arg.box, arg.swizzle, *key], address
+    if is_torch(arg):
+        _TENSOR_TYPES.add(type(arg))
+        key, (address,) = fingerprint([arg], align)
+        return key, address
+    array = describe(arg)
+    place = array.ordinal, array.stream, is_torch(array.owner), array.address % align
+    return [(array.shape, array.strides, array.dtype, array.writable, *place)], array.address
+
+
+class WarmLaunches:
+    """One kernel's prepared launches."""
+
+    def __init__(self, align: int) -> None:
+        self._align = align
+        self._launches: dict[Hashable, Launch] = {}
+
+    def run(self, args: Sequence[Any], options: tuple[Any, ...], stream: Any) -> bool:
+        """Whether there was a launch to run. If not, binding will say what is wrong, if any is."""
+        try:
+            key, values = fingerprint(args, self._align)
+            launch = self._launches[options, *key]
+        except (KeyError, TypeError, RuntimeError, ArgumentError):
+            return False
+        try:
+            launch.run(values, stream)
+        except (struct.error, OverflowError, TypeError):  # A number that does not fit.
+            return False
+        return True
+
+    def keep(self, args: Sequence[Any], options: tuple[Any, ...], launch: Launch) -> None:
+        if not launch.takes_values_as_given or not all(isinstance(o, Hashable) for o in options):
+            return
+        if len(self._launches) >= REMEMBERED_LAUNCHES:
+            self._launches.clear()
+        self._launches[options, *fingerprint(args, self._align)[0]] = launch

@@ -1,0 +1,114 @@
+"""Kernels with no launch: reading PTX, ptxas, pickling and imports."""
+
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+from mmair.errors import ArgumentError, ParseError, TargetError
+from mmair.runtime import Kernel, ptxas
+from tests.assembly import assert_assembles
+from tests.runtime.programs import CORPUS, add, corpus_kernel, echo_ptx, foreign, ptx, tma_gemm
+from tests.runtime.standin import ROOT
+
+
+@pytest.mark.parametrize("file", CORPUS)
+def test_the_entry_matches_the_manifest(file):
+    case, entry = CORPUS[file], corpus_kernel(file).entry
+    assert (entry.name, entry.arch) == (case["entry"], case["target"])
+    for param, expected in zip(entry.params, case["params"], strict=True):
+        assert f" .{param.element} " in expected["ptx"]
+        assert expected["ptx"].endswith(param.name + ("[128]" if param.count else ""))
+    assert entry.required_block in (None, tuple(case["block"]))
+
+
+def test_name_picks_one_of_several_kernels():
+    second = ptx("second", [".f32 x /* , .param .u32 y */"], "").split("64\n", 1)[1]
+    text = echo_ptx(["u32"]) + "// .entry commented() {\n" + second
+    kernel = Kernel.from_ptx(text, "second")
+    assert [str(param) for param in kernel.entry.params] == [".f32"]
+    assert kernel.resources.registers < Kernel.from_ptx(text, "echo").resources.registers
+    with pytest.raises(ArgumentError, match=r"several kernels: give name= echo or second$"):
+        Kernel.from_ptx(text)
+    with pytest.raises(ArgumentError, match="did you mean 'second'"):
+        Kernel.from_ptx(text, "secnd")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no .target"),
+        (".version 8.0\n.target sm_80\n", "no kernel"),
+        (ptx("k", [".texref t"], ""), r"k.ptx:4:1: error: cannot read the parameter"),
+    ],
+)
+def test_text_that_is_no_kernel(text, message):
+    with pytest.raises(ParseError, match=message):
+        Kernel.from_ptx(text, file="k.ptx")
+
+
+def test_resources():
+    kernel = corpus_kernel("nvcc_sm80_wmma_f16.ptx")
+    used = assert_assembles(kernel)
+    assert (used.shared_bytes, used.spill_bytes, used.notes) == (768, 0, ())
+    assert 16 < used.registers < 64
+    assert kernel.cubin.startswith(b"\x7fELF")
+    assert tma_gemm().resources.shared_bytes >= 73752
+
+
+def test_a_serialized_wgmma_fails_the_check():
+    with pytest.raises(AssertionError, match=r"\(C7517\)"):
+        assert_assembles(corpus_kernel("sm90a_f16_acc16_bn_sw64.ptx"))
+
+
+def test_a_spill_fails_the_check():
+    loads = [f"ld.volatile.global.u32 %v{index}, [%rd0];" for index in range(64)]
+    stores = [f"st.volatile.global.u32 [%rd0], %v{index};" for index in range(64)]
+    body = "\n".join([".reg .b32 %v<64>;", "ld.param.u64 %rd0, [p];", *loads, *stores])
+    with pytest.raises(AssertionError, match="hog spills"):
+        assert_assembles(foreign("hog", [".u64 p"], body, directives=".maxnreg 24"))
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"), [("add.s32 %r0 %r1;", ParseError), ("elect.sync _|%p0, -1;", TargetError)]
+)
+def test_a_complaint_of_ptxas_points_at_its_line(line, kind):
+    with pytest.raises(kind) as caught:
+        _ = Kernel.from_ptx(ptx("k", [], line), file="k.ptx").cubin
+    assert (caught.value.location.file, caught.value.location.text) == ("k.ptx", line)
+
+
+@pytest.mark.parametrize("arch", ["sm_61", "sm_70"])
+def test_old_targets_are_checked_on_a_newer_one(arch):
+    kernel = add(arch=arch)
+    assert assert_assembles(kernel).registers > 0
+    with pytest.raises(TargetError, match="ldmatrix"):
+        body = "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [%r1];"
+        assert_assembles(foreign("k", [], body, arch=arch))
+    if int(ptxas.version().split(".")[0]) >= 13:
+        with pytest.raises(TargetError, match=f"no machine code for {arch}"):
+            _ = kernel.cubin
+
+
+def test_without_ptxas(monkeypatch):
+    monkeypatch.setenv("MMAIR_NO_CACHE", "1")
+    monkeypatch.setattr(ptxas, "find", lambda: None)
+    with pytest.raises(TargetError, match="there is no ptxas"):
+        _ = add().cubin
+
+
+def test_kernels_pickle():
+    for kernel in tma_gemm(), corpus_kernel("nvcc_sm80_dp4a_s8.ptx"):
+        copy = pickle.loads(pickle.dumps(kernel))
+        assert (copy.ptx, copy.entry, copy.program) == (kernel.ptx, kernel.entry, kernel.program)
+
+
+def test_making_a_kernel_imports_nothing_slow():
+    script = f"""
+import sys
+from mmair.runtime import Kernel
+Kernel.from_ptx({echo_ptx(["u32"])!r}).cubin
+print(*{{"numpy", "numba", "torch", "mmair.sim", "cuda.bindings"}} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).strip() == b""

@@ -1,0 +1,291 @@
+"""Operations hold regions, regions hold blocks, and blocks hold operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from attrs import define, field
+
+from mmair.errors import Location, VerifyError
+from mmair.ir.types import Number, Type
+
+if TYPE_CHECKING:
+    from mmair.ir.declare import Declaration
+
+_Op = TypeVar("_Op", bound="Operation")
+
+
+@define(eq=False, repr=False)
+class Value:
+    """An op's result or a block's argument."""
+
+    type: Type
+    owner: Operation | Block | None
+    name: str | None = None
+    annotation: str | None = None
+    """How the source spelled the type, if it did: an alias, or the type in full."""
+    uses: dict[Operation, None] = field(factory=dict)
+    """The ops that have this value among their operands, as an ordered set."""
+
+    def __repr__(self) -> str:
+        return f"%{self.name or '?'}: {self.type}"
+
+    def replace_uses_with(self, replacement: Value) -> None:
+        for user in list(self.uses):
+            user.set_operands([replacement if old is self else old for old in user.operands])
+
+
+@define(eq=False, repr=False)
+class Literal(Value):
+    """A constant operand. It has no owner, keeps no uses, and is visible everywhere."""
+
+    value: Any = field(kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"{self.type}({self.value})"
+
+
+def literal(type: Type, number: Number) -> Literal:
+    # The sign of a zero is part of the key, since 0.0 == -0.0.
+    return _literal(type, number, number == 0 and str(number))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _literal(type: Type, number: Number, _zero: object) -> Literal:
+    return Literal(type, None, value=type.represent(number))
+
+
+class Symbol(str):
+    """An attribute that names an op, written `@name`."""
+
+
+@define(eq=False, repr=False, frozen=True)
+class Comments:
+    """What the source says around an op. Lines keep their `//`; a blank line is empty."""
+
+    before: tuple[str, ...] = ()
+    after: str | None = None
+
+
+@define(eq=False, repr=False, init=False)
+class Operation:
+    """The data of every op. A subclass declares what the data means: see `mmair.ir.declare`."""
+
+    declaration: ClassVar[Declaration]
+
+    operands: list[Value]
+    """The positional operands, then one for each of `keywords`."""
+    keywords: tuple[str, ...]
+    results: list[Value]
+    attributes: Mapping[str, Any]
+    """Modifiers too. The mapping may be shared among ops: replace it, never change it."""
+    successors: Sequence[Block]
+    regions: Sequence[Region]
+    location: Location | None
+    comments: Comments | None
+    block: Block | None
+    previous: Operation | None
+    next: Operation | None
+
+    def __init__(
+        self,
+        operands: list[Value],
+        keywords: tuple[str, ...],
+        attributes: Mapping[str, Any],
+        location: Location | None,
+        successors: Sequence[Block] = (),
+        regions: Sequence[Region] = (),
+    ) -> None:
+        self.operands = operands
+        self.keywords = keywords
+        self.results = []
+        self.attributes = attributes
+        self.successors = successors
+        self.regions = regions
+        self.location = location
+        self.comments = self.block = self.previous = self.next = None
+        for value in operands:
+            if value.owner is not None:
+                value.uses[self] = None
+        for successor in successors:
+            successor.uses[self] = None
+        for region in regions:
+            region.owner = self
+
+    def __repr__(self) -> str:
+        return f"<{self.mnemonic}{f' at {self.location}' if self.location else ''}>"
+
+    @property
+    def mnemonic(self) -> str:
+        """The op's name with its modifiers, as it is written."""
+        return self.declaration.mnemonic(self.attributes)
+
+    @property
+    def parent(self) -> Operation | None:
+        return self.block.owner if self.block else None
+
+    def enclosing(self, cls: type[_Op]) -> _Op | None:
+        """The nearest op of this class around this one."""
+        parent = self.parent
+        while parent is not None and not isinstance(parent, cls):
+            parent = parent.parent
+        return parent
+
+    def error(self, message: str) -> VerifyError:
+        return VerifyError(f"{self.mnemonic}: {message}", self.location)
+
+    def literal_type(self, index: int) -> Type | None:
+        """The type of a bare number as operand `index`; None leaves it s32, f32 or pred.
+
+        The answer must not depend on any literal operand, so that the printer gets it too.
+        """
+        return self.declaration.operand_at(self, index).literal
+
+    def infer(self) -> Sequence[Type] | None:
+        """The result types, or None if they have to be written."""
+        return self.declaration.result_types(self)
+
+    def fold(self) -> Value | Sequence[Value] | None:
+        """Existing values or literals that equal the results, if there are any."""
+        return None
+
+    def check(self) -> None:
+        """Check this op alone. The `check` of every base class runs first: do not call `super`."""
+
+    def check_in_context(self) -> None:
+        """Check what takes a look at other ops, once each of those has passed `check`."""
+
+    def infer_results(self) -> None:
+        """Make the results anew, for an op whose result types follow from its filled regions."""
+        self.results = [Value(each, self) for each in self.infer() or ()]
+
+    def set_operands(self, operands: list[Value]) -> None:
+        for value in self.operands:
+            value.uses.pop(self, None)
+        self.operands = operands
+        for value in operands:
+            if value.owner is not None:
+                value.uses[self] = None
+
+    def walk(self) -> Iterator[Operation]:
+        """This op and everything inside it, in program order."""
+        yield self
+        for region in self.regions:
+            for block in region.blocks:
+                for op in block:
+                    if op.regions:
+                        yield from op.walk()
+                    else:
+                        yield op
+
+    def detach(self) -> None:
+        """Take the op out of its block, to be inserted elsewhere."""
+        if self.block is None:
+            return
+        if self.previous:
+            self.previous.next = self.next
+        else:
+            self.block.first = self.next
+        if self.next:
+            self.next.previous = self.previous
+        else:
+            self.block.last = self.previous
+        self.block = self.previous = self.next = None
+
+    def erase(self) -> None:
+        self.detach()
+        for op in self.walk() if self.regions else (self,):
+            for value in op.operands:
+                value.uses.pop(op, None)
+            for successor in op.successors:
+                successor.uses.pop(op, None)
+
+
+@define(eq=False, repr=False)
+class Block:
+    """A list of ops that run in order. Its arguments take the place of phi nodes."""
+
+    name: str | None = None
+    arguments: list[Value] = field(factory=list, init=False)
+    uses: dict[Operation, None] = field(factory=dict, init=False)
+    """The branches that lead here."""
+    region: Region | None = field(default=None, init=False)
+    first: Operation | None = field(default=None, init=False)
+    last: Operation | None = field(default=None, init=False)
+    comments: Comments | None = field(default=None, init=False)
+    """Around its label."""
+
+    @staticmethod
+    def taking(types: Iterable[Type], name: str | None = None) -> Block:
+        block = Block(name)
+        block.arguments = [Value(type, block) for type in types]
+        return block
+
+    def add_argument(self, type: Type, name: str | None = None) -> Value:
+        self.arguments.append(Value(type, self, name))
+        return self.arguments[-1]
+
+    def __iter__(self) -> Iterator[Operation]:
+        """The ops. The one just given may be moved or erased."""
+        op = self.first
+        while op is not None:
+            following = op.next
+            yield op
+            op = following
+
+    def __reversed__(self) -> Iterator[Operation]:
+        op = self.last
+        while op is not None:
+            preceding = op.previous
+            yield op
+            op = preceding
+
+    @property
+    def owner(self) -> Operation | None:
+        return self.region.owner if self.region else None
+
+    @property
+    def successors(self) -> Sequence[Block]:
+        return self.last.successors if self.last else ()
+
+    def insert(self, op: Operation, before: Operation | None = None) -> None:
+        """Put a detached op before another, or at the end."""
+        op.block, op.next = self, before
+        op.previous = before.previous if before else self.last
+        if op.previous:
+            op.previous.next = op
+        else:
+            self.first = op
+        if before:
+            before.previous = op
+        else:
+            self.last = op
+
+
+@define(eq=False, repr=False)
+class Region:
+    """A graph of blocks, entered at the first."""
+
+    blocks: list[Block] = field(factory=list)
+    owner: Operation | None = field(default=None, init=False)
+    closing_comments: tuple[str, ...] = field(default=(), init=False)
+    """The lines between its last op and its end."""
+
+    def __attrs_post_init__(self) -> None:
+        self.set_blocks(self.blocks)
+
+    def set_blocks(self, blocks: list[Block]) -> None:
+        self.blocks = blocks
+        for block in blocks:
+            block.region = self
+
+    def append(self, block: Block) -> Block:
+        block.region = self
+        self.blocks.append(block)
+        return block
+
+    @property
+    def entry(self) -> Block:
+        return self.blocks[0]

@@ -1,0 +1,89 @@
+"""Making ops at a place in a block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from attrs import define
+
+from mmair.errors import Location, MmairError, VerifyError
+from mmair.ir.core import Block, Literal, Operation, Region, Value, literal
+from mmair.ir.registry import parse_type
+from mmair.ir.types import Number, Type
+from mmair.ir.verifier import check_arity, check_operand_types, check_results
+
+_Op = TypeVar("_Op", bound=Operation)
+_NO_ATTRIBUTES: Mapping[str, Any] = {}
+_UNTYPED = Literal(Type(), None, value=None)
+_PLAIN_TYPES: dict[type, str] = {bool: "pred", int: "s32", float: "f32"}
+
+
+def plain_type(number: Number) -> Type:
+    """The type of a bare number that nothing else gives a type."""
+    return parse_type(_PLAIN_TYPES[type(number)])
+
+
+@define(eq=False)
+class Inserter:
+    """A place to add ops: in `block`, before `before` or else at the end."""
+
+    block: Block
+    before: Operation | None = None
+    location: Location | None = None
+
+    def insert(
+        self,
+        cls: type[_Op],
+        operands: Sequence[Value | Number] = (),
+        attributes: Mapping[str, Any] = _NO_ATTRIBUTES,
+        result_types: Sequence[Type] | None = None,
+        keywords: tuple[str, ...] = (),
+        successors: Sequence[Block] = (),
+        regions: Sequence[Region] = (),
+    ) -> _Op:
+        """Add an op, typing its bare numbers and inferring its results. A failure adds nothing.
+
+        `keywords` names the last operands. Only the checks that inference relies on are run.
+        """
+        values = [each if isinstance(each, Value) else _UNTYPED for each in operands]
+        op = cls(values, keywords, attributes, self.location, successors, regions)
+        self.block.insert(op, self.before)
+        try:
+            check_arity(op)
+            if result_types:
+                op.results = [Value(each, op) for each in result_types]
+            if _UNTYPED in values:
+                for index, number in enumerate(operands):
+                    if not isinstance(number, Value):
+                        number_type = op.literal_type(index) or plain_type(number)
+                        values[index] = literal(number_type, number)
+            check_operand_types(op)
+            inferred = op.infer()
+            if result_types is not None:
+                check_results(op, inferred)
+            elif inferred is None:
+                raise op.error("needs its result type written out")
+            else:
+                op.results = [Value(each, op) for each in inferred]
+        except MmairError as error:
+            op.erase()
+            if error.location is None and isinstance(error, VerifyError):
+                raise op.error(error.message.removeprefix(f"{op.mnemonic}: ")) from None
+            raise
+        return op
+
+    def settle(self, op: Operation) -> Sequence[Value]:
+        """Take a finished op, and give the values that stand for its results."""
+        return op.results
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        """Add ops at the end of another block for a while."""
+        place = self.block, self.before
+        self.block, self.before = block, None
+        try:
+            yield
+        finally:
+            self.block, self.before = place

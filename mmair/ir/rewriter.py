@@ -1,0 +1,89 @@
+"""Changing IR: one forward walk that folds, shares and rewrites ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+
+from attrs import define, field
+
+from mmair.ir.core import Block, Operation, Value
+from mmair.ir.inserter import Inserter
+from mmair.ir.interfaces import Convergent, Isolated, Pure
+
+Pattern = Callable[[Operation], Sequence[Value] | None]
+"""Adds ops through the rewriter and returns the values that replace the op's, or returns None."""
+
+
+def replace(op: Operation, values: Sequence[Value]) -> None:
+    """Erase an op, and have its users take these values. Names carry over."""
+    for old, new in zip(op.results, values, strict=True):
+        if old.uses:
+            old.replace_uses_with(new)
+        if old.name and new.name is None and isinstance(new.owner, Operation):
+            new.name = old.name
+    op.erase()
+
+
+def splice(block: Block, arguments: Sequence[Value], before: Operation) -> None:
+    """Move a block's ops in front of an op, with these values for the block's arguments."""
+    assert before.block is not None
+    for old, new in zip(block.arguments, arguments, strict=True):
+        old.replace_uses_with(new)
+    for op in block:
+        op.detach()
+        before.block.insert(op, before)
+
+
+@define(eq=False)
+class Rewriter(Inserter):
+    """Settles each op in program order: folds it, reuses an equal one, or applies the pattern.
+
+    The ops that a pattern adds are settled as they are made, so rewrites compose, and whatever
+    lies before the insertion point is final.
+    """
+
+    pattern: Pattern | None = None
+    changed: bool = field(default=False, init=False)
+    _available: dict[Block, dict[Hashable, Sequence[Value]]] = field(factory=dict, init=False)
+
+    def run(self, root: Operation) -> bool:
+        """Settle everything inside `root`, and say whether anything changed."""
+        for region in root.regions:
+            for block in region.blocks:
+                for op in block:
+                    self.block, self.location = block, op.location
+                    self.changed |= self.settle(op) is not op.results
+                    if op.regions and op.block is not None:
+                        self.run(op)
+        return self.changed
+
+    def settle(self, op: Operation) -> Sequence[Value]:
+        block = op.block
+        assert block is not None
+        values, key = op.fold(), None
+        if values is None and isinstance(op, Pure) and not op.regions:
+            key = (type(op), *op.operands, *op.keywords, *op.attributes.items())
+            key += tuple([value.type for value in op.results])
+            values = self._find(key, block, nearby=isinstance(op, Convergent))
+        if values is None and self.pattern is not None:
+            resume, self.before = self.before, op
+            values = self.pattern(op)
+            self.before = resume
+        if values is None:
+            values = op.results
+        else:
+            values = [values] if isinstance(values, Value) else values
+            replace(op, values)
+        if key is not None:
+            self._available.setdefault(block, {})[key] = values
+        return values
+
+    def _find(self, key: Hashable, block: Block | None, nearby: bool) -> Sequence[Value] | None:
+        while block is not None:
+            if block in self._available and (found := self._available[block].get(key)):
+                return found
+            owner = block.owner
+            if nearby or owner is None or isinstance(owner, Isolated):
+                break
+            block = owner.block
+        return None

@@ -1,0 +1,75 @@
+"""Copying IR, and comparing it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+from mmair.ir.core import Block, Literal, Operation, Region, Value
+from mmair.ir.dominance import definition_order
+
+_Op = TypeVar("_Op", bound=Operation)
+
+
+def clone(op: _Op, mapping: dict[Any, Any] | None = None) -> _Op:
+    """A detached deep copy. `mapping` replaces values and blocks, and gains the copied ones."""
+    mapping = {} if mapping is None else mapping
+    copy = type(op)(
+        [mapping.get(value, value) for value in op.operands],
+        op.keywords,
+        op.attributes,
+        op.location,
+        op.successors and [mapping.get(block, block) for block in op.successors],
+        op.regions and [_clone_region(region, mapping) for region in op.regions],
+    )
+    copy.comments = op.comments
+    copy.results = _clone_values(op.results, copy, mapping)
+    return copy
+
+
+def _clone_values(
+    values: list[Value], owner: Operation | Block, mapping: dict[Any, Any]
+) -> list[Value]:
+    copies = [Value(value.type, owner, value.name, value.annotation) for value in values]
+    mapping.update(zip(values, copies))
+    return copies
+
+
+def _clone_region(region: Region, mapping: dict[Any, Any]) -> Region:
+    copy = Region()
+    copy.closing_comments = region.closing_comments
+    for block in region.blocks:
+        twin = mapping[block] = copy.append(Block(block.name))
+        twin.comments = block.comments
+        twin.arguments = _clone_values(block.arguments, twin, mapping)
+    for block in definition_order(region):
+        for op in block:
+            mapping[block].insert(clone(op, mapping))
+    return copy
+
+
+def structurally_equal(left: Operation, right: Operation) -> bool:
+    """Whether two ops are the same but for value names, comments and locations."""
+    return all(a == b for a, b in zip_longest(_outline(left), _outline(right)))
+
+
+def _outline(root: Operation) -> Iterator[object]:
+    """Everything that matters about an op, with values and blocks numbered by position."""
+    numbers: dict[object, int] = {}
+    for op in root.walk():
+        blocks = [block for region in op.regions for block in region.blocks]
+        for each in (*op.results, *blocks, *(a for block in blocks for a in block.arguments)):
+            numbers[each] = len(numbers)
+    for op in root.walk():
+        # By repr, NaN equals NaN and 0.0 differs from -0.0.
+        yield (
+            op.declaration.name,
+            op.block and op is not root and numbers[op.block],
+            [repr(v) if isinstance(v, Literal) else numbers.get(v, v) for v in op.operands],
+            op.keywords,
+            {name: repr(value) for name, value in op.attributes.items()},
+            [value.type for value in op.results],
+            [numbers.get(block, block) for block in op.successors],
+            [[[a.type for a in block.arguments] for block in each.blocks] for each in op.regions],
+        )

@@ -1,0 +1,188 @@
+"""Modules, type aliases, functions and subscripts. These ops are written with no prefix."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import ClassVar
+
+from attrs import frozen
+
+from mmair import syntax
+from mmair.dialects.scalars import WIDE_INDEX, builtin
+from mmair.errors import suggestion
+from mmair.ir import (
+    FIRST_CLASS,
+    TYPES,
+    Block,
+    Exit,
+    Isolated,
+    Named,
+    Operation,
+    Pure,
+    Region,
+    Symbol,
+    SymbolTable,
+    Type,
+    Unordered,
+    Value,
+    attribute,
+    operand,
+    operands,
+    region,
+    result,
+    results,
+    structurally_equal,
+    verify,
+)
+from mmair.ir.interfaces import check_forwarding
+
+
+@builtin.op("module")
+class Module(SymbolTable, Isolated, Unordered):
+    """The contents of one file. Modules are equal if they differ only in names and comments."""
+
+    body = region()
+
+    @staticmethod
+    def empty() -> Module:
+        return Module([], (), {}, None, regions=[Region([Block()])])
+
+    def verify(self) -> None:
+        """Raise a `VerifyError` for the first rule that the module breaks."""
+        verify(self)
+
+    def check(self) -> None:
+        for op in self.body.entry:
+            if not isinstance(op, Named):
+                raise op.error("belongs inside a kernel or func")
+
+    def __str__(self) -> str:
+        return syntax.format_op(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Module) and structurally_equal(self, other)
+
+    def __hash__(self) -> int:
+        return hash(Module)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _parse_module, (str(self),)
+
+
+def _parse_module(text: str) -> Operation:
+    return syntax.parse(text)
+
+
+class Definition(Named):
+    """A named op at the top of a module."""
+
+    def check(self) -> None:
+        if not isinstance(self.parent, Module):
+            raise self.error("belongs at the top of a file")
+        if not re.fullmatch(r"[A-Za-z_]\w*", self.symbol, re.ASCII):
+            raise self.error(f"'{self.symbol}' is no name: use ASCII letters, digits and _")
+
+
+@builtin.op("type")
+class Alias(Definition):
+    """`type Name = T` gives a type a name, for the rest of the file."""
+
+    aliased = attribute(Type)
+
+    def check(self) -> None:
+        if self.symbol in TYPES:
+            raise self.error(f"'{self.symbol}' is already a type")
+
+
+class Function(Definition, Isolated):
+    """Code with parameters, which are the arguments of its first block."""
+
+    body = region()
+
+    @property
+    def parameters(self) -> list[Value]:
+        return self.body.entry.arguments
+
+    @property
+    def returned(self) -> Sequence[Type]:
+        return ()
+
+    def __str__(self) -> str:
+        return syntax.format_op(self)
+
+
+@builtin.op("func")
+class Func(Function):
+    """`func @name(%x: T) -> U { ... }`: code that is inlined wherever it is called."""
+
+    returns = attribute(tuple, default=())
+
+    @property
+    def returned(self) -> Sequence[Type]:
+        return self.returns
+
+    def check(self) -> None:
+        if not all(isinstance(each, Type) and each in FIRST_CLASS for each in self.returns):
+            raise self.error(f"each result must be {FIRST_CLASS.description}")
+
+
+@builtin.op("return")
+class Return(Exit):
+    """Ends a kernel or func. With no operands it may be left out."""
+
+    def expected(self) -> Sequence[Type] | None:
+        return self.parent.returned if isinstance(self.parent, Function) else None
+
+    def check(self) -> None:
+        if not isinstance(self.parent, Function):
+            raise self.error("cannot leave a loop or an if; guard the rest with an if instead")
+
+
+@builtin.op("call")
+class Call(Operation):
+    """`%y = call @name, %x : U` runs a func."""
+
+    callee = attribute(Symbol, leading=True)
+    arguments = operands()
+    returned = results(FIRST_CLASS)
+
+    def infer(self) -> Sequence[Type] | None:
+        return None if self.results else ()
+
+    def check_in_context(self) -> None:
+        module = self.enclosing(Module)
+        symbols = module.symbols() if module else {}
+        func = symbols.get(self.callee)
+        if not isinstance(func, Func):
+            raise self.error(f"there is no func @{self.callee}{suggestion(self.callee, symbols)}")
+        check_forwarding(self, self.operands, [each.type for each in func.parameters])
+        check_forwarding(self, self.results, func.returned)
+
+
+@frozen(eq=False, repr=False)
+class Indexable(Type):
+    """A type whose values take subscripts."""
+
+    description: ClassVar[str] = "a view or a pointer"
+
+    def indexed(self, indices: Sequence[Value]) -> Type:
+        """The type of `%value[indices]`."""
+        raise NotImplementedError
+
+
+@builtin.op("at")
+class Subscript(Pure):
+    """`%view[i, j]`, which may stand wherever an operand does.
+
+    Leading indices pick one matrix from a stack of them. Giving the last two as well moves the
+    view's origin within that matrix. On a pointer, the one index counts elements.
+    """
+
+    base = operand(Indexable)
+    indices = operands(WIDE_INDEX)
+    view = result(Indexable)
+
+    def infer(self) -> Sequence[Type]:
+        assert isinstance(self.base.type, Indexable)
+        return [self.base.type.indexed(self.indices)]

@@ -1,0 +1,183 @@
+"""The types of one thread's own values: scalars and short vectors."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+from attrs import frozen
+
+from mmair.errors import ParseError, VerifyError, suggestion
+from mmair.ir import Constraint, Dialect, Literal, Number, Type, Value
+from mmair.isa.elements import Element, Kind
+
+builtin = Dialect("")
+Extent = int | str
+MAX_EXTENT = 2**31 - 1
+
+
+def parse_element(name: str) -> Element:
+    if name not in Element.__members__:
+        raise ParseError(f"unknown element type '{name}'{suggestion(name, Element.__members__)}")
+    return Element[name]
+
+
+def parse_shaped(text: str) -> tuple[tuple[Extent, ...], Element]:
+    """`2x?xKxf16`: extents that are numbers, unknown or named, and then an element type."""
+    *extents, element = text.split("x")
+    for extent in extents:
+        if not re.fullmatch(r"[1-9][0-9]{0,8}|\?|[A-Z][A-Z0-9_]*", extent):
+            raise ParseError(f"'{extent}' is no extent: write a positive number, ? or a NAME")
+    return tuple(int(each) if each.isdigit() else each for each in extents), parse_element(element)
+
+
+def format_shaped(shape: Sequence[Extent], element: Element) -> str:
+    return "x".join(map(str, (*shape, element)))
+
+
+@frozen(eq=False, repr=False)
+class InRegisters(Type):
+    """A type whose values each thread holds in `register_count` registers of `register_bits`."""
+
+    description: ClassVar[str] = "a value in registers"
+
+    @property
+    def register_bits(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def register_count(self) -> int:
+        return 1
+
+
+@frozen(eq=False, repr=False)
+class Numeric(InRegisters):
+    """Elements in registers, which arithmetic treats one by one."""
+
+    description: ClassVar[str] = "a scalar, vector or fragment"
+    element: Element
+
+    @property
+    def length(self) -> int:
+        """How many elements a thread holds."""
+        return 1
+
+    @property
+    def slot_bits(self) -> int:
+        """The bits that one element takes up. Elements fill registers from the lowest bit."""
+        return 8 if self.element.bits == 6 else self.element.bits
+
+    @property
+    def register_bits(self) -> int:
+        if self.element is Element.pred:
+            return 1
+        return 64 if self.slot_bits == 64 else 32 if self.length * self.slot_bits > 16 else 16
+
+    @property
+    def register_count(self) -> int:
+        return math.ceil(self.length * self.slot_bits / self.register_bits)
+
+    def with_element(self, element: Element) -> Numeric:
+        """The type that holds other elements in the same places."""
+        raise NotImplementedError
+
+
+@builtin.type(*(element.name for element in Element if element.kind is not Kind.OPAQUE))
+@frozen(eq=False, repr=False)
+class Scalar(Numeric):
+    """One element, such as `s32`. Types narrower than 16 bits are only stored and converted."""
+
+    description: ClassVar[str] = "a scalar"
+
+    @classmethod
+    def parse(cls, name: str, parameters: Sequence[str]) -> Scalar:
+        if parameters:
+            raise ParseError(f"{name} takes no parameters")
+        return cls(Element[name])
+
+    def __str__(self) -> str:
+        return self.element.name
+
+    def with_element(self, element: Element) -> Scalar:
+        return Scalar(element)
+
+    def represent(self, number: Number) -> Number:
+        element = self.element
+        if isinstance(number, bool) != (element is Element.pred) or (
+            isinstance(number, float) and not element.is_float
+        ):
+            raise VerifyError(f"the literal {str(number).lower()} is not a value of type {self}")
+        if element is Element.pred:
+            return number
+        if element.is_float:
+            special = isinstance(number, float) and not math.isfinite(number)
+            # Half a step above the largest value still rounds down to it.
+            slack = 1 + 2.0 ** -(element.fraction_bits + 2)
+            if (
+                element.has_infinity
+                if special
+                else abs(number) <= min(element.largest * slack, Element.f64.largest)
+            ):
+                return element.round(float(number))
+        # Bit masks are natural to write unsigned, whatever the type.
+        elif -(2 ** (element.bits - 1)) <= number < 2**element.bits:
+            return element.wrap(int(number))
+        raise VerifyError(f"the literal {number} does not fit in {self}")
+
+
+@builtin.type("vec")
+@frozen(eq=False, repr=False)
+class Vector(Numeric):
+    """`vec<4xf32>`: neighbouring elements, at most the 16 bytes that one access can move."""
+
+    description: ClassVar[str] = "a vector"
+    count: int
+
+    def __attrs_post_init__(self) -> None:
+        opaque = self.element.kind in (Kind.PREDICATE, Kind.OPAQUE)
+        if opaque or self.count < 2 or self.count * self.slot_bits not in (8, 16, 32, 64, 128):
+            raise VerifyError(f"{self} must be two or more numbers in 1, 2, 4, 8 or 16 bytes")
+
+    @classmethod
+    def parse(cls, name: str, parameters: Sequence[str]) -> Vector:
+        match [parse_shaped(each) for each in parameters]:
+            case [((int(count),), element)]:
+                return cls(element, count)
+        raise ParseError("a vector is written like vec<4xf32>")
+
+    def __str__(self) -> str:
+        return f"vec<{self.count}x{self.element}>"
+
+    @property
+    def length(self) -> int:
+        return self.count
+
+    def with_element(self, element: Element) -> Vector:
+        return Vector(element, self.count)
+
+
+def scalars(description: str, test: Callable[[Element], bool]) -> Constraint:
+    return Constraint(description, lambda found: isinstance(found, Scalar) and test(found.element))
+
+
+def element_of(value: Value) -> Element:
+    """The element type of a scalar, vector, fragment, view or pointer."""
+    element: Element = value.type.element  # type: ignore[attr-defined]
+    return element
+
+
+def constant(value: Value | None) -> int | None:
+    """The number, if the value is an integer literal."""
+    return value.value if isinstance(value, Literal) else None
+
+
+PRED, S32, S64, U16, U32, U64, B16, B32, B64, F32 = (
+    Scalar(Element[name])
+    for name in ("pred", "s32", "s64", "u16", "u32", "u64", "b16", "b32", "b64", "f32")
+)
+INDEX = scalars("a 32-bit integer", lambda element: element.is_integer and element.bits == 32)
+WIDE_INDEX = scalars(
+    "a 32- or 64-bit integer", lambda element: element.is_integer and element.bits >= 32
+)

@@ -1,0 +1,136 @@
+"""Structured control flow: `for` and `if`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from mmair.dialects.scalars import PRED, WIDE_INDEX, constant
+from mmair.ir import (
+    FIRST_CLASS,
+    Block,
+    Branch,
+    Dialect,
+    Exit,
+    Literal,
+    Operation,
+    Type,
+    Value,
+    attribute,
+    operand,
+    operands,
+    region,
+    results,
+)
+from mmair.ir.interfaces import check_forwarding
+
+scf = Dialect("")
+Source = tuple[Operation, Sequence[Value | None]]
+"""An op just before which control is handed over, and the values that go with it."""
+
+
+class Structured(Operation):
+    """Control flow whose regions are single blocks that end in `yield`."""
+
+    def yielded(self) -> Sequence[Type] | None:
+        raise NotImplementedError
+
+    def sources(self, block: Block | None) -> Iterator[Source]:
+        """Where control comes from on entering one of its blocks or, given None, on leaving it."""
+        raise NotImplementedError
+
+    def yields(self) -> list[Operation]:
+        return [each.entry.last for each in self.regions if each.entry.last]
+
+    def check(self) -> None:
+        for each in self.regions:
+            if len(each.blocks) != 1 or not isinstance(each.entry.last, Yield):
+                raise self.error("its body must be one block that ends in yield")
+
+
+@scf.op("for")
+class For(Structured):
+    """`for %i = start to stop step n carry(%x = init) { ... yield %next }`.
+
+    The step must be positive. The results are the carried values after the last trip.
+    `{unroll = false}` keeps ptxas from unrolling the loop.
+    """
+
+    start, stop, step = operand(WIDE_INDEX), operand(WIDE_INDEX), operand(WIDE_INDEX)
+    initial = operands(FIRST_CLASS)
+    final = results(FIRST_CLASS)
+    unroll = attribute(bool, default=True)
+    body = region()
+
+    def literal_type(self, index: int) -> Type | None:
+        bounds = self.operands[:3] if index < 3 else []
+        return next((each.type for each in bounds if not isinstance(each, Literal)), None)
+
+    def infer(self) -> Sequence[Type]:
+        return [each.type for each in self.initial]
+
+    yielded = infer
+
+    def sources(self, block: Block | None) -> Iterator[Source]:
+        counter = [None] if block else []
+        start, stop = constant(self.start), constant(self.stop)
+        if block or start is None or stop is None or start >= stop:
+            yield self, [*counter, *self.initial]
+        for end in self.yields():
+            yield end, [*counter, *end.operands]
+
+    def check(self) -> None:
+        if not self.start.type is self.stop.type is self.step.type:
+            found = f"{self.start.type}, {self.stop.type} and {self.step.type}"
+            raise self.error(f"start, stop and step must have one type, found {found}")
+        if (step := constant(self.step)) is not None and step < 1:
+            raise self.error(f"the step must be positive, found {step}")
+        arguments = [each.type for each in self.body.entry.arguments]
+        check_forwarding(self, [self.start, *self.initial], arguments)
+
+
+@scf.op("if")
+class If(Structured):
+    """`if %condition { ... } else { ... }`. Its results are what the taken side yields."""
+
+    condition = operand(PRED)
+    chosen = results(FIRST_CLASS)
+    then, otherwise = region(), region()
+
+    def infer(self) -> Sequence[Type]:
+        return self.yielded() or ()
+
+    def yielded(self) -> Sequence[Type] | None:
+        end = self.then.entry.last
+        return [each.type for each in end.operands] if isinstance(end, Yield) else None
+
+    def sources(self, block: Block | None) -> Iterator[Source]:
+        return iter([(self, [])] if block else [(end, end.operands) for end in self.yields()])
+
+    def check(self) -> None:
+        if any(each.entry.arguments for each in self.regions):
+            raise self.error("its blocks take no arguments")
+
+
+@scf.op("yield")
+class Yield(Exit):
+    """Ends the body of a `for` or `if`. With no operands it may be left out."""
+
+    def expected(self) -> Sequence[Type] | None:
+        parent = self.parent
+        # The first side of an `if` sets the types, so it has none to meet.
+        if isinstance(parent, If) and self.block is parent.then.entry:
+            return None
+        return parent.yielded() if isinstance(parent, Structured) else None
+
+    def check(self) -> None:
+        if not isinstance(self.parent, Structured):
+            raise self.error("belongs at the end of a for or an if")
+
+
+def block_sources(block: Block) -> Iterator[Source]:
+    """Where control, and the block's arguments, may come from."""
+    if isinstance(block.owner, Structured):
+        yield from block.owner.sources(block)
+    for branch in block.uses:
+        assert isinstance(branch, Branch)
+        yield from ((branch, values) for target, values in branch.edges() if target is block)

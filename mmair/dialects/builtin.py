@@ -93,6 +93,8 @@ class Alias(Definition):
     def check(self) -> None:
         if self.symbol in TYPES:
             raise self.error(f"'{self.symbol}' is already a type")
+        if self.symbol in syntax.RESERVED_WORDS:
+            raise self.error(f"'{self.symbol}' is a word of the language")
 
 
 class Function(Definition, Isolated):

@@ -67,6 +67,8 @@ class Comments:
 
     before: tuple[str, ...] = ()
     after: str | None = None
+    spellings: Mapping[object, str] = field(factory=dict)
+    """The hex numbers and type names in it, by integer, by type, or by literal type and value."""
 
 
 @define(eq=False, repr=False, init=False)

@@ -7,13 +7,13 @@ import math
 import re
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 from typing import Any, cast
 
 from attrs import evolve
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from mmair.errors import Location, ParseError
+from mmair.grammars import load_parser
 from mmair.sim.ptx import (
     Address,
     BranchTargets,
@@ -37,10 +37,7 @@ _TYPE = re.compile(r"(?:[bsuf]|bf)(8|16|32|64|128)(x2)?|pred")
 
 @cache
 def _parser() -> Lark:
-    package = Path(__file__).parents[1]
-    # A wheel has the grammars inside the package; a checkout has them beside it.
-    folder = package if (package / "grammar").is_dir() else package.parent
-    return Lark.open(str(folder / "grammar" / "ptx.lark"), parser="lalr")
+    return load_parser("ptx")
 
 
 def parse(text: str, file: str = "<ptx>") -> Module:

@@ -1,0 +1,16 @@
+"""The text form of the IR. It finds ops and types in the registry, and imports no dialect."""
+
+from mmair.syntax.lexer import RESERVED_WORDS
+from mmair.syntax.parser import MAX_SOURCE_SIZE, load, parse, read_source
+from mmair.syntax.printer import format_op
+from mmair.syntax.tree import MAX_NESTING
+
+__all__ = [
+    "MAX_NESTING",
+    "MAX_SOURCE_SIZE",
+    "RESERVED_WORDS",
+    "format_op",
+    "load",
+    "parse",
+    "read_source",
+]

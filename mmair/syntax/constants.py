@@ -1,0 +1,73 @@
+"""Numbers, strings and symbols, from text and back."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from contextlib import suppress
+from functools import lru_cache
+
+from mmair.errors import ParseError, VerifyError
+from mmair.ir import Literal, Number, Symbol
+
+_LONGEST_NUMBER = 100
+
+
+@lru_cache(maxsize=4096)
+def parse_number(text: str) -> Number:
+    if len(text) > _LONGEST_NUMBER:
+        raise ParseError(f"a number may be {_LONGEST_NUMBER} characters long, found {len(text)}")
+    if text in ("true", "false"):
+        return text == "true"
+    if is_hex(text):
+        return int(text, 16)
+    if text.lstrip("-").isdigit():
+        return int(text)
+    if math.isinf(float(text)) and not text.endswith("inf"):
+        raise ParseError(f"{text} is too large for any float; infinity is written inf")
+    return float(text)
+
+
+def is_hex(text: str) -> bool:
+    return "x" in text or "X" in text
+
+
+def format_number(number: Number) -> str:
+    return str(number).lower()
+
+
+@lru_cache(maxsize=4096)
+def format_literal(constant: Literal) -> str:
+    """The shortest number that reads back as the same value of the literal's type."""
+    exact = format_number(constant.value)
+    if isinstance(constant.value, float) and math.isfinite(constant.value):
+        for digits in range(17):
+            rounded = float(f"{constant.value:.{digits}e}")
+            # Rounding to few digits may leave the type's range.
+            with suppress(VerifyError):
+                if constant.type.represent(rounded) == constant.value:
+                    return min(exact, repr(rounded), key=len)
+    return exact
+
+
+def parse_string(text: str) -> str:
+    try:
+        string: str = json.loads(text, strict=False)
+        string.encode()  # An escape can spell half a surrogate pair, which no file can hold.
+    except ValueError:
+        legal = r"\", \\, \n, \t and \u with four hex digits"
+        raise ParseError(f"this string has a bad escape; the escapes are {legal}") from None
+    return string
+
+
+def format_string(string: str) -> str:
+    return json.dumps(string, ensure_ascii=False)
+
+
+def parse_symbol(text: str) -> Symbol:
+    return Symbol(parse_string(text[1:]) if text[1] == '"' else text[1:])
+
+
+def format_symbol(symbol: str) -> str:
+    return f"@{symbol if re.fullmatch(r'[A-Za-z0-9_]+', symbol) else format_string(symbol)}"

@@ -1,0 +1,135 @@
+"""From a file or a string to a module, with a located message for what is not well-formed."""
+
+from __future__ import annotations
+
+import gc
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from lark import Lark, Token, UnexpectedToken
+
+from mmair.errors import Location, ParseError, listing, suggestion
+from mmair.grammars import load_parser
+from mmair.ir import OPS, Operation
+from mmair.syntax.lexer import RESERVED_WORDS, LineLexer
+from mmair.syntax.reader import Reader
+from mmair.syntax.tree import Body, TreeMaker
+
+MAX_SOURCE_SIZE = 16 * 2**20
+"""The most characters in one text."""
+
+_DESCRIPTIONS = {
+    "VALUE": "a %value",
+    "NUMBER": "a number",
+    "WORD": "a name",
+    "STRING": "a string",
+    "SYMBOL": "a @symbol",
+    "LABEL": "a ^block",
+    "_OPEN_ATTRIBUTES": "{name = value}",
+    "NEWLINE": "the end of the line",
+    "$END": "the end of the file",
+}
+_HINTS = {
+    "else": "'else' goes on the line of the '}' before it",
+    ";": "a line break ends a statement",
+    "#": "a comment starts with //",
+    "/": "a comment starts with //",
+    '"': "a string must end on the line where it starts",
+    "<": "a type is written name<...> on one line, with no space before the '<'",
+    "\0": "the file may be UTF-16; save it as UTF-8",
+}
+
+
+def parse(text: str, file: str = "<string>") -> Operation:
+    """The module that the text spells, not yet verified. `file` is its name in messages."""
+    if len(text) > MAX_SOURCE_SIZE:
+        raise ParseError(
+            f"the text is over the limit of {MAX_SOURCE_SIZE:,} characters", _top(file)
+        )
+    text = text.removeprefix("\ufeff")
+    reader = Reader(text, file)
+    with _collector_paused():
+        try:
+            tree = _parser().parse(text + "\n")
+        except UnexpectedToken as error:
+            raise _explain(error, text, file) from None
+        assert isinstance(tree, Body)
+        return reader.module(tree)
+
+
+def load(path: str | os.PathLike[str]) -> Operation:
+    """The module in a UTF-8 file, not yet verified."""
+    return parse(read_source(path), os.fspath(path))
+
+
+def read_source(path: str | os.PathLike[str]) -> str:
+    """The text of a UTF-8 file, with plain line breaks and no byte order mark."""
+    file = os.fspath(path)
+    try:
+        with open(file, encoding="utf-8-sig") as stream:
+            text = stream.read(MAX_SOURCE_SIZE + 1)
+    except OSError as error:
+        raise ParseError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        where = Location(file, error.object.count(b"\n", 0, error.start) + 1, source="")
+        found = f"byte 0x{error.object[error.start]:02x} is not UTF-8"
+        advice = "if the file is UTF-16 or in another encoding, save it as UTF-8"
+        raise ParseError(f"{found}; {advice}", where) from None
+    if len(text) > MAX_SOURCE_SIZE:
+        raise ParseError(
+            f"the file is over the limit of {MAX_SOURCE_SIZE:,} characters", _top(file)
+        )
+    return text
+
+
+def _top(file: str) -> Location:
+    return Location(file, 1, source="")
+
+
+@cache
+def _parser() -> Lark:
+    return load_parser("mmair", lexer=LineLexer, transformer=TreeMaker())
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes no garbage cycles, so the collector would only rescan a growing module."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _explain(error: UnexpectedToken, text: str, file: str) -> ParseError:
+    token: Token = error.token
+    spellings = {each.name: each.pattern.value for each in _parser().terminals}
+    accepted = set(error.accepts)
+    words = {name for name in accepted if spellings.get(name) in RESERVED_WORDS}
+    if "WORD" in accepted:
+        accepted -= words
+    legal = [description for name, description in _DESCRIPTIONS.items() if name in accepted]
+    legal += sorted(f"'{spellings[name]}'" for name in accepted - _DESCRIPTIONS.keys())
+    if token.type == "$END":
+        last = text.rstrip()
+        where = Location(file, last.count("\n") + 1, len(last) - last.rfind("\n"), text)
+        legal = ["'}'"] if "CLOSE" in accepted else legal
+        return ParseError(f"expected {listing(legal)}, found the end of the file", where)
+    where = Location(file, token.line or 1, token.column or 1, text)
+    found = _DESCRIPTIONS["NEWLINE"] if token.type == "NEWLINE" else repr(token.value[:40])
+    advice = _HINTS.get(token[0] if token.type == "UNKNOWN" else token.value)
+    hint = f"; {advice}" if advice else suggestion(token, (spellings[name] for name in words))
+    return ParseError(f"expected {listing(legal)}, found {found}{hint or _misspelt(where)}", where)
+
+
+def _misspelt(where: Location) -> str:
+    """A misspelt `kernel` or `for` reads as an op, and so goes wrong only later in its line."""
+    head = re.match(r"\s*(?:%[%\w, \t]*=\s*)?(\w+)\s", where.text[:200])
+    if head is None or head[1] in OPS or head[1] in RESERVED_WORDS:
+        return ""
+    return suggestion(head[1], RESERVED_WORDS)

@@ -1,0 +1,403 @@
+"""From IR to text that parses back to the same IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from mmair.errors import MmairError
+from mmair.ir import (
+    Block,
+    Comments,
+    Isolated,
+    Literal,
+    Operation,
+    Region,
+    Symbol,
+    Terminator,
+    Type,
+    Value,
+    plain_type,
+)
+from mmair.ir.dominance import definition_order
+from mmair.syntax.constants import format_literal, format_number, format_string, format_symbol
+from mmair.syntax.names import Names, value_names
+from mmair.syntax.tree import IMPLICIT_EXITS, MAX_NESTING
+
+WIDTH = 100
+_INDENT = "  "
+_GAP = "\0"
+"""A space at which a line may wrap. Strings escape this character, so it means nothing else."""
+_COMMA = f",{_GAP}"
+_NO_COMMENTS = Comments()
+
+
+def format_op(op: Operation) -> str:
+    """The text of a module, or of any op with all that is inside it."""
+    printer = _Printer(op)
+    if op.declaration.name == "module":
+        printer.blocks(op.regions[0], "", None, has_header=True)
+    else:
+        printer.statement(op, "")
+    return "".join(f"{line}\n" for line in printer.lines)
+
+
+class _Printer:
+    def __init__(self, root: Operation) -> None:
+        self.lines: list[str] = []
+        self.scope = value_names(root)
+        self.names: dict[Value, str] = {}
+        self.labels: dict[Block, str] = {}
+        self.aliases: dict[str, Type] = {}
+        self.first_alias: dict[Type, str] = {}
+        self.inline: set[Operation] = set()
+        """The subscripts that are written within their users."""
+        self.spellings: Mapping[object, str] = {}
+
+    # Lines
+
+    def _line(self, indent: str, text: str, comment: str | None = None, hang: int = 4) -> None:
+        if len(indent) + len(text) <= WIDTH:
+            self.lines.append(indent + text.replace(_GAP, " "))
+        else:
+            first, *pieces = text.split(_GAP)
+            self.lines.append(indent + first)
+            for piece in pieces:
+                if len(self.lines[-1]) + 1 + len(piece) <= WIDTH:
+                    self.lines[-1] += f" {piece}"
+                else:
+                    self.lines.append(indent + " " * hang + piece)
+        if comment:
+            self.lines[-1] += f"  {comment}"
+
+    def _comment_lines(self, indent: str, comments: Iterable[str]) -> None:
+        for comment in comments:
+            if comment:
+                self.lines.append(indent + comment)
+            elif not self.lines or self.lines[-1]:
+                self.lines.append("")
+
+    # Types, constants and values
+
+    def _type(self, type: Type, spelling: str | None = None) -> str:
+        if spelling is not None:
+            return spelling if self.aliases.get(spelling) is type else str(type)
+        return self.first_alias.get(type) or str(type)
+
+    def _constant(self, constant: object) -> str:
+        if isinstance(constant, Type):
+            return self._type(constant, self.spellings.get(constant))
+        if isinstance(constant, str):
+            return (format_symbol if isinstance(constant, Symbol) else format_string)(constant)
+        if isinstance(constant, tuple):
+            return f"[{_COMMA.join([self._constant(each) for each in constant])}]"
+        if type(constant) is int and constant in self.spellings:
+            return self.spellings[constant]
+        return format_number(constant) if isinstance(constant, int | float) else repr(constant)
+
+    def _attributes(self, op: Operation, *written_elsewhere: str) -> str:
+        pairs = [
+            f"{name} = {self._constant(constant)}"
+            for name, constant in op.attributes.items()
+            if name in op.declaration.attributes and name not in written_elsewhere
+        ]
+        return f" {{{_COMMA.join(pairs)}}}" if pairs else ""
+
+    def _define(self, value: Value) -> str:
+        if not (value.name or value.uses):
+            return "%_"
+        name = self.names[value] = f"%{self.scope.claim(value.name)}"
+        return name
+
+    def _parameter(self, value: Value) -> str:
+        return f"{self._define(value)}: {self._type(value.type, value.annotation)}"
+
+    def _operand(self, op: Operation, index: int, declared: Type | None = None) -> str:
+        """`declared` is the type that the text around it gives to a bare number."""
+        value = op.operands[index]
+        if name := self.names.get(value):
+            return name
+        if isinstance(value, Literal):
+            number = self.spellings.get((value.type, value.value)) or format_literal(value)
+            if value.type is (declared or op.literal_type(index) or plain_type(value.value)):
+                return number
+            return f"{self._constant(value.type)}({number})"
+        if isinstance(value.owner, Operation) and value.owner in self.inline:
+            return self._subscript(value.owner)
+        # The value is defined outside of what is being printed, or the IR is broken.
+        return self._define(value)
+
+    def _subscript(self, op: Operation) -> str:
+        base, *indices = [self._operand(op, index) for index in range(len(op.operands))]
+        return f"{base}[{', '.join(indices)}]"
+
+    def _arguments(self, op: Operation) -> list[str]:
+        arguments = [self._operand(op, index) for index in range(len(op.operands))]
+        if not (op.keywords or op.successors):
+            return arguments
+        split = len(arguments) - len(op.keywords)
+        keywords = [f"{name}={text}" for name, text in zip(op.keywords, arguments[split:])]
+        start = split - sum(len(block.arguments) for block in op.successors)
+        plain, edges = arguments[:start], []
+        for block in op.successors:
+            passed = arguments[start : start + len(block.arguments)]
+            label = self.labels.get(block) or f"^{block.name or '_'}"
+            edges.append(f"{label}({_COMMA.join(passed)})" if passed else label)
+            start += len(passed)
+        return [*plain, *keywords, *edges]
+
+    def _result_types(self, op: Operation) -> str:
+        if not any(value.annotation for value in op.results):
+            # Broken IR has to print too, so that the pass that broke it can be found.
+            with suppress(MmairError):
+                if not op.results or op.infer() is not None:
+                    return ""
+        return f" : {_COMMA.join(self._type(each.type, each.annotation) for each in op.results)}"
+
+    # Ops
+
+    def statement(self, op: Operation, indent: str) -> None:
+        comments = op.comments or _NO_COMMENTS
+        self.spellings = comments.spellings
+        if comments.before:
+            self._comment_lines(indent, comments.before)
+        if op.regions:
+            self._with_regions(op, indent)
+            if comments.after:
+                self.lines[-1] += f"  {comments.after}"
+        else:
+            text = self._head(op)
+            self._line(indent, self._results(op) + text, comments.after)
+
+    def _results(self, op: Operation) -> str:
+        names = [self._define(value) for value in op.results]
+        return f"{_COMMA.join(names)} = " if names else ""
+
+    def _head(self, op: Operation) -> str:
+        """An op from its mnemonic up to its regions, with no names defined on the way."""
+        declaration = op.declaration
+        if declaration.name == "type":
+            return self._alias(op)
+        if _is_subscript(op):
+            return self._subscript(op) + self._result_types(op)
+        mnemonic, arguments, attributes = declaration.name, self._arguments(op), ""
+        if op.attributes:
+            mnemonic, leading = op.mnemonic, declaration.leading
+            if leading and isinstance(lead := op.attributes.get(leading.name), str):
+                arguments.insert(0, self._constant(lead))
+                attributes = self._attributes(op, leading.name)
+            else:
+                attributes = self._attributes(op)
+        operands = f" {_COMMA.join(arguments)}" if arguments else ""
+        return f"{mnemonic}{operands}{attributes}{self._result_types(op)}"
+
+    def _alias(self, op: Operation) -> str:
+        name, aliased = op.attributes["symbol"], op.attributes["aliased"]
+        text = f"type {name} = {self._type(aliased, self.spellings.get(aliased, ''))}"
+        self.aliases[name] = aliased
+        # A name for s32 is meant for some integers, not for all of them.
+        if "<" in str(aliased):
+            self.first_alias.setdefault(aliased, name)
+        return text
+
+    def _with_regions(self, op: Operation, indent: str) -> None:
+        # The results come into sight after the regions, so they are named last.
+        outer_lines, self.lines = self.lines, []
+        head = self._regions(op, indent)
+        inner_lines, self.lines = self.lines, outer_lines
+        hang = head.index("(") + 1 if op.declaration.name in ("kernel", "func") else 4
+        opening = self._opening_comment(op.regions[0], op.declaration.name in IMPLICIT_EXITS)
+        self._line(indent, f"{self._results(op)}{head} {{", opening, min(hang, WIDTH // 3))
+        self.lines += inner_lines
+
+    def _regions(self, op: Operation, indent: str) -> str:
+        """Write the lines after an op's first brace, and give the text that goes before it."""
+        name, outer = op.declaration.name, self.scope
+        implicit_exit = IMPLICIT_EXITS.get(name)
+        head = "" if implicit_exit else self._head(op)
+        if isinstance(op, Isolated):
+            self.scope = value_names(op)
+        in_sight = len(self.scope.in_sight)
+        if implicit_exit:
+            head = {"for": self._loop, "if": self._condition}.get(name, self._signature)(op)
+        for index, region in enumerate(op.regions):
+            if index and name == "if":
+                self._else(region, indent)
+                break
+            if index:
+                self._line(indent, "} {", self._opening_comment(region, has_header=False))
+            self.blocks(region, indent + _INDENT, implicit_exit, has_header=bool(implicit_exit))
+            self.scope.keep_first(in_sight)
+        else:
+            self._line(indent, "}")
+        self.scope = outer
+        return head
+
+    def _signature(self, op: Operation) -> str:
+        parameters = _COMMA.join([self._parameter(each) for each in op.regions[0].entry.arguments])
+        head = f"{op.mnemonic} {format_symbol(op.attributes['symbol'])}({parameters})"
+        if returns := op.attributes.get("returns"):
+            head += f" -> {_COMMA.join([self._constant(each) for each in returns])}"
+        return head + self._attributes(op, "symbol", "returns" if returns else "")
+
+    def _loop(self, op: Operation) -> str:
+        counter, *carried = op.regions[0].entry.arguments
+        start, _, step = op.operands[:3]
+        declared = counter.type if counter.annotation else None
+        bounds = [self._operand(op, index, declared) for index in range(3)]
+        name = self._parameter(counter) if declared else self._define(counter)
+        head = f"for {name} = {bounds[0]} to {bounds[1]}"
+        if not (isinstance(step, Literal) and step.value == 1 and step.type is start.type):
+            head += f" step {bounds[2]}"
+        bindings = [self._binding(each, op, index) for index, each in enumerate(carried, 3)]
+        return (
+            head + (f" carry({_COMMA.join(bindings)})" if bindings else "") + self._attributes(op)
+        )
+
+    def _binding(self, argument: Value, op: Operation, index: int) -> str:
+        initial = op.operands[index]
+        if argument.annotation or (
+            isinstance(initial, Literal) and initial.type is not plain_type(initial.value)
+        ):
+            return f"{self._parameter(argument)} = {self._operand(op, index, argument.type)}"
+        return f"{self._define(argument)} = {self._operand(op, index)}"
+
+    def _condition(self, op: Operation) -> str:
+        return f"if {self._operand(op, 0)}"
+
+    def _else(self, region: Region, indent: str) -> None:
+        if chained := _chained_if(region):
+            opening = self._opening_comment(chained.regions[0], has_header=True)
+            self.spellings = {}
+            outer_lines, self.lines = self.lines, []
+            head = self._regions(chained, indent)
+            inner_lines, self.lines = self.lines, outer_lines
+            self._line(indent, f"}} else {head} {{", opening)
+            self.lines += inner_lines
+            return
+        start, in_sight = len(self.lines), len(self.scope.in_sight)
+        opening = self._opening_comment(region, has_header=True)
+        self._line(indent, "} else {", opening)
+        self.blocks(region, indent + _INDENT, "yield", has_header=True)
+        self.scope.keep_first(in_sight)
+        if len(self.lines) == start + 1 and not opening:
+            self.lines.pop()
+        self._line(indent, "}")
+
+    # Blocks
+
+    def _opening_comment(self, region: Region, has_header: bool) -> str | None:
+        """With no label to follow, the first block's comment follows the brace."""
+        if not region.blocks or _needs_label(region.entry, has_header):
+            return None
+        return (region.entry.comments or _NO_COMMENTS).after
+
+    def blocks(
+        self, region: Region, indent: str, implicit_exit: str | None, has_header: bool
+    ) -> None:
+        labels = Names(lambda: {block.name for block in region.blocks}, unnamed="bb")
+        for block in region.blocks:
+            if _needs_label(block, has_header):
+                self.labels[block] = f"^{labels.claim(block.name)}"
+        outer_lines, texts = self.lines, {}
+        # Values are named in the order in which the parser will meet them.
+        for block in definition_order(region):
+            texts[block] = self.lines = []
+            self._label(block, indent, declares=not (has_header and block is region.entry))
+            self._ops(block, indent, implicit_exit if block is region.blocks[-1] else None)
+            if block is region.blocks[-1]:
+                self._comment_lines(indent, region.closing_comments)
+        lines = [line for block in region.blocks for line in texts[block]]
+        start, stop = bool(lines) and not lines[0], len(lines) - (bool(lines) and not lines[-1])
+        self.lines = outer_lines
+        self.lines += lines[start:stop]
+
+    def _label(self, block: Block, indent: str, declares: bool) -> None:
+        comments = block.comments or _NO_COMMENTS
+        if block not in self.labels:
+            self._comment_lines(indent, comments.before)
+            return
+        indent = indent.removeprefix(_INDENT)
+        self._comment_lines(indent, comments.before)
+        parameters = [self._parameter(each) for each in block.arguments] if declares else []
+        signature = f"({_COMMA.join(parameters)})" if parameters else ""
+        self._line(indent, f"{self.labels[block]}{signature}:", comments.after)
+
+    def _ops(self, block: Block, indent: str, implicit_exit: str | None) -> None:
+        statements, op = [], block.last
+        while op is not None:
+            statements.append(op)
+            op = self._absorb_subscripts(op, op.previous, indent.count(_INDENT))
+        hidden = statements.pop(0) if _is_implicit(block.last, implicit_exit) else None
+        for op in reversed(statements):
+            # Definitions that a program made are set apart, as a person would write them.
+            if not indent and op.regions and not _has_source(op):
+                self._comment_lines(indent, [""])
+            self.statement(op, indent)
+        if hidden and hidden.comments:
+            after = filter(None, [hidden.comments.after])
+            self._comment_lines(indent, [*hidden.comments.before, *after])
+
+    def _absorb_subscripts(
+        self, user: Operation, previous: Operation | None, depth: int
+    ) -> Operation | None:
+        """Mark the subscripts that the parser would put just before `user`; give the op before."""
+        if previous is None or previous.declaration.name != "at" or depth >= MAX_NESTING:
+            return previous
+        for value in reversed(user.operands):
+            if (
+                previous is not None
+                and value.owner is previous
+                and _is_subscript(previous)
+                and not (value.name or value.annotation or _has_comments(previous.comments))
+                and len(value.uses) == user.operands.count(value) == 1
+            ):
+                self.inline.add(previous)
+                previous = self._absorb_subscripts(previous, previous.previous, depth + 1)
+        return previous
+
+
+def _has_source(op: Operation) -> bool:
+    return op.location is not None and op.location.source is not None
+
+
+def _has_comments(comments: Comments | None) -> bool:
+    return comments is not None and bool(any(comments.before) or comments.after)
+
+
+def _is_subscript(op: Operation) -> bool:
+    return op.declaration.name == "at" and not isinstance(op.operands[0], Literal)
+
+
+def _needs_label(block: Block, has_header: bool) -> bool:
+    assert block.region is not None
+    if block is not block.region.entry or block.name or block.uses:
+        return True
+    # A label at the very start of a region would be taken for the first block's.
+    return (bool(block.arguments) and not has_header) or (
+        block.first is None and len(block.region.blocks) > 1
+    )
+
+
+def _is_implicit(op: Operation | None, implicit_exit: str | None) -> bool:
+    return (
+        op is not None
+        and op.declaration.name == implicit_exit
+        and not op.operands
+        and not isinstance(op.previous, Terminator)
+    )
+
+
+def _chained_if(region: Region) -> Operation | None:
+    """The `if` that is all of an `else`, if writing `else if` loses nothing."""
+    block = region.entry
+    inner, end = block.first, block.last
+    if inner is None or end is None or inner.next is not end or len(region.blocks) > 1:
+        return None
+    if (inner.declaration.name, end.declaration.name) != ("if", "yield"):
+        return None
+    commented = any(_has_comments(each.comments) for each in (block, inner, end))
+    named = block.name or any(value.name for value in inner.results)
+    if commented or named or any(region.closing_comments) or end.operands != inner.results:
+        return None
+    return inner

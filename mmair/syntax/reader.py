@@ -1,0 +1,351 @@
+"""From statements to IR: looks up names, types and ops, and inserts each op in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from lark import Token
+
+from mmair.errors import Location, MmairError, ParseError, VerifyError, listing, suggestion
+from mmair.ir import (
+    OPS,
+    TYPES,
+    Block,
+    Comments,
+    Inserter,
+    Isolated,
+    Literal,
+    Number,
+    Operation,
+    Region,
+    Terminator,
+    Type,
+    Value,
+    literal,
+    parse_mnemonic,
+    parse_type,
+)
+from mmair.ir.dominance import reverse_postorder
+from mmair.syntax.constants import is_hex, parse_number, parse_string, parse_symbol
+from mmair.syntax.tree import (
+    IMPLICIT_EXITS,
+    MAX_NESTING,
+    Body,
+    Commented,
+    Constant,
+    Keyword,
+    Operand,
+    Parameter,
+    Section,
+    Statement,
+    Successor,
+    TypedNumber,
+    first_token,
+)
+
+_T = TypeVar("_T")
+
+
+class Reader:
+    """Builds the module of one text."""
+
+    def __init__(self, text: str, file: str) -> None:
+        self.text = text
+        self.file = file
+        self.inserter = Inserter(Block())
+        self.aliases: dict[str, Type] = {}
+        self.values: dict[str, Value] = {}
+        """The values in sight, oldest first, by their names with the `%`."""
+        self.blocks: dict[str, Block] = {}
+        self.spellings: dict[object, str] = {}
+        """Those of the statement being read: see `Comments.spellings`."""
+        self.depth = 0
+
+    def module(self, body: Body) -> Operation:
+        if label := body.sections[-1].label:
+            raise self._error("a block belongs inside a kernel or func", label)
+        top = Location(self.file, 1, 1, self.text)
+        module = OPS["module"]([], (), {}, top, regions=[self._outline(body)])
+        self._fill(module.regions[0], body, None)
+        return module
+
+    # Errors
+
+    def _locate(self, token: Token) -> Location:
+        return Location(self.file, token.line or 1, token.column or 1, self.text)
+
+    def _error(self, message: str, token: Token) -> ParseError:
+        return ParseError(message, self._locate(token))
+
+    def _read(self, parse: Callable[[str], _T], token: Token) -> _T:
+        """Parse one token with a function that knows no locations."""
+        try:
+            return parse(token.value)
+        except MmairError as error:
+            error.location = error.location or self._locate(token)
+            raise
+
+    @contextmanager
+    def _nested(self, token: Token) -> Iterator[None]:
+        if self.depth > MAX_NESTING:
+            raise self._error(f"this is nested more than {MAX_NESTING} deep", token)
+        self.depth += 1
+        yield
+        self.depth -= 1
+
+    # Types and constants
+
+    def _type(self, token: Token) -> Type:
+        if token.value in self.aliases:
+            return self.aliases[token.value]
+        if token.isidentifier() and token.value not in TYPES:
+            hint = suggestion(token, [*self.aliases, *TYPES])
+            raise self._error(f"unknown type '{token}'{hint}", token)
+        return self._read(parse_type, token)
+
+    def _constant(self, written: Constant, key: Token) -> object:
+        if isinstance(written, list):
+            with self._nested(key):
+                return tuple([self._constant(each, key) for each in written])
+        if written.type == "WORD":
+            named = self._type(written)
+            self.spellings[named] = written.value
+            return named
+        if written.type == "NUMBER":
+            number = self._read(parse_number, written)
+            if is_hex(written):
+                self.spellings[number] = written.value
+            return number
+        return self._read(parse_string if written.type == "STRING" else parse_symbol, written)
+
+    def _attributes(
+        self, statement: Statement, cls: type[Operation], modifiers: Mapping[str, Any]
+    ) -> Mapping[str, Any]:
+        attributes = dict(modifiers)
+        written = list(statement.attributes)
+        if lead := _lead(statement):
+            if cls.declaration.leading is None:
+                raise self._error(f"{cls.declaration.name} takes no string or symbol here", lead)
+            written.insert(0, (lead.update(value=cls.declaration.leading.name), lead))
+        for key, constant in written:
+            if key in cls.declaration.constants and key not in cls.declaration.attributes:
+                raise self._error(f"'{key}' is written as a part of the mnemonic", key)
+            if key in attributes:
+                raise self._error(f"'{key}' is given twice", key)
+            attributes[key.value] = self._constant(constant, key)
+        return attributes
+
+    def _declare_alias(self, op: Operation, token: Token) -> None:
+        name = op.attributes["symbol"]
+        if not name.isidentifier():
+            raise self._error(f"'{name}' is no name: use letters, digits and _", token)
+        if name in self.aliases or name in TYPES:
+            raise self._error(f"'{name}' is already a type", token)
+        self.aliases[name] = op.attributes["aliased"]
+
+    # Values
+
+    def _define(self, value: Value, name: Token) -> None:
+        text = name.value
+        if text in self.values:
+            owner = self.values[text].owner
+            first = owner.owner if isinstance(owner, Block) else owner
+            where = f" on line {first.location.line}" if first and first.location else ""
+            advice = "a value never changes, so give this one a new name"
+            raise self._error(f"{text} is already defined{where}; {advice}", name)
+        if text != "%_":
+            value.name = text[1:]
+            self.values[text] = value
+
+    def _operand(self, operand: Operand) -> Value | Number:
+        if isinstance(operand, Token):
+            if (value := self.values.get(operand.value)) is not None:
+                return value
+            if operand.type == "NUMBER":
+                return self._read(parse_number, operand)
+            if operand == "%_":
+                raise self._error("%_ discards a value, so it cannot be used", operand)
+            hint = suggestion(operand[1:], [name[1:] for name in self.values])
+            raise self._error(f"{operand} is not defined here{hint}", operand)
+        if isinstance(operand, TypedNumber):
+            number_type = self._type(operand.type)
+            self.spellings[number_type] = operand.type.value
+            return self._read(lambda text: literal(number_type, parse_number(text)), operand.number)
+        start, written = first_token(operand), [operand.base, *operand.indices]
+        with self._nested(start):
+            operands = [self._operand(each) for each in written]
+        self.inserter.location = self._locate(start)
+        op = self.inserter.insert(OPS["at"], operands)
+        self._note_hex(op, written)
+        return op.results[0]
+
+    def _note_hex(self, op: Operation, written: Sequence[Operand]) -> None:
+        for value, operand in zip(op.operands, written):
+            if isinstance(value, Literal) and isinstance(value.value, int):
+                number = operand.number if isinstance(operand, TypedNumber) else operand
+                if isinstance(number, Token) and is_hex(number):
+                    self.spellings[value.type, value.value] = number.value
+
+    def _arrange(
+        self, statement: Statement
+    ) -> tuple[list[Operand], tuple[str, ...], Sequence[Block]]:
+        """The operands in the order of the IR, their keywords, and the successors."""
+        positional: list[Operand] = []
+        forwarded: list[Operand] = []
+        keywords: list[Keyword] = []
+        successors: list[Block] = []
+        for each in statement.arguments[1:] if _lead(statement) else statement.arguments:
+            if isinstance(each, Keyword):
+                keywords.append(each)
+            elif isinstance(each, Successor):
+                successors.append(self._successor(each))
+                forwarded += each.operands
+            elif keywords or successors:
+                message = "plain operands come before those with a keyword, and before blocks"
+                raise self._error(message, first_token(each))
+            else:
+                positional.append(each)
+        if not (keywords or successors):
+            return positional, (), ()
+        operands = [*positional, *forwarded, *(each.operand for each in keywords)]
+        return operands, tuple(each.name.value for each in keywords), successors or ()
+
+    def _successor(self, successor: Successor) -> Block:
+        label = successor.label
+        if (block := self.blocks.get(label.value)) is None:
+            hint = suggestion(label, self.blocks)
+            raise self._error(f"there is no block {label} in this region{hint}", label)
+        if (count := len(successor.operands)) != len(block.arguments):
+            takes = listing((each.type for each in block.arguments), "and")
+            found = f"{count} value{'s' * (count != 1)}"
+            raise self._error(f"{label} takes {takes}, but is given {found}", label)
+        return block
+
+    # Ops
+
+    def _statement(self, statement: Statement) -> Operation:
+        mnemonic = statement.mnemonic
+        cls, attributes = self._read(parse_mnemonic, mnemonic)
+        if statement.attributes or _lead(statement):
+            attributes = self._attributes(statement, cls, attributes)
+        written, keywords, successors = self._arrange(statement)
+        operands = [self._operand(each) for each in written]
+        types = [self._type(each) for each in statement.types] if statement.types else None
+        regions = [self._outline(body) for body in statement.bodies] if statement.bodies else ()
+        self.inserter.location = self._locate(mnemonic)
+        op = self.inserter.insert(cls, operands, attributes, types, keywords, successors, regions)
+        self._note_hex(op, written)
+        if statement.before or statement.after or self.spellings:
+            op.comments = Comments(tuple(statement.before), statement.after, self.spellings)
+            self.spellings = {}
+        if regions:
+            self._fill_regions(op, statement)
+        elif mnemonic.type == "TYPE":
+            self._declare_alias(op, first_token(statement.arguments[0]))
+        if mnemonic.type == "CHAINED_IF":
+            self.inserter.location = op.location
+            self.inserter.insert(OPS["yield"], op.results)
+        else:
+            self._name_results(op, statement)
+        return op
+
+    def _name_results(self, op: Operation, statement: Statement) -> None:
+        count, named = len(op.results), len(statement.results)
+        if count != named:
+            message = f"{op.mnemonic} gives {count} result{'s' * (count != 1)}, found {named} names"
+            if count > named:
+                message += "; write %_ for one that is not needed"
+            elif op.declaration.results and not op.regions and not statement.types:
+                message += "; write the result types after a ':'"
+            raise self._error(message.replace("found 1 names", "found 1 name"), statement.mnemonic)
+        for value, name in zip(op.results, statement.results):
+            self._define(value, name)
+        for value, written in zip(op.results, statement.types or ()):
+            value.annotation = written.value
+
+    # Regions
+
+    def _outline(self, body: Body) -> Region:
+        """The region with its blocks and their arguments, but no ops."""
+        region = Region([Block(each.label and each.label[1:]) for each in body.sections])
+        region.closing_comments = tuple(body.closing_comments)
+        for block, section in zip(region.blocks, body.sections):
+            block.comments = _comments(section)
+            for parameter in section.parameters:
+                self._add_argument(block, parameter, None)
+        return region
+
+    def _add_argument(self, block: Block, parameter: Parameter, bound: Value | None) -> None:
+        declared = self._type(parameter.type) if parameter.type else None
+        if declared and bound and bound.type is not declared:
+            message = f"{parameter.name} is declared {declared}, but starts as {bound.type}"
+            raise VerifyError(message, self._locate(parameter.name))
+        argument_type = bound.type if bound else declared
+        assert argument_type is not None
+        block.add_argument(argument_type).annotation = parameter.type and parameter.type.value
+
+    def _fill_regions(self, op: Operation, statement: Statement) -> None:
+        outer = self.values
+        if isinstance(op, Isolated):
+            self.values = {}
+        for region, body in zip(op.regions, statement.bodies):
+            if body.header is not None:
+                self._apply_header(op, region.entry, body.header, body.sections[0])
+            self._fill(region, body, IMPLICIT_EXITS.get(op.declaration.name))
+        self.values = outer
+        if not statement.types:
+            op.infer_results()
+
+    def _apply_header(
+        self, op: Operation, entry: Block, header: Sequence[Parameter], section: Section
+    ) -> None:
+        if section.parameters:
+            message = f"the first block of {op.mnemonic} declares no arguments of its own"
+            raise self._error(message, section.parameters[0].name)
+        section.parameters = header
+        # A loop binds its counter to the start, and the rest to what follows the stop and step.
+        bound = [*op.operands[:1], *op.operands[3:]]
+        for index, parameter in enumerate(header):
+            self._add_argument(entry, parameter, bound[index] if bound else None)
+
+    def _fill(self, region: Region, body: Body, implicit_exit: str | None) -> None:
+        outer_blocks, outer_count = self.blocks, len(self.values)
+        sections = dict(zip(region.blocks, body.sections))
+        self.blocks = {}
+        for block, section in sections.items():
+            if section.label and self.blocks.setdefault(section.label.value, block) is not block:
+                raise self._error(f"{section.label} is already defined", section.label)
+        for block in self._definition_order(sections):
+            with self._nested(body.start), self.inserter.inside(block):
+                for argument, parameter in zip(block.arguments, sections[block].parameters):
+                    self._define(argument, parameter.name)
+                for statement in sections[block].statements:
+                    self._statement(statement)
+        last = region.blocks[-1]
+        if implicit_exit and not isinstance(last.last, Terminator):
+            Inserter(last, location=self._locate(body.end)).insert(OPS[implicit_exit])
+        self.blocks = outer_blocks
+        while len(self.values) > outer_count:
+            self.values.popitem()
+
+    def _definition_order(self, sections: dict[Block, Section]) -> list[Block]:
+        """The order of `ir.dominance.definition_order`, for blocks that are still empty."""
+
+        def successors(block: Block) -> list[Block]:
+            last = sections[block].statements[-1:]
+            arguments = last[0].arguments if last else ()
+            return [self._successor(each) for each in arguments if isinstance(each, Successor)]
+
+        reached = reverse_postorder(next(iter(sections)), successors)
+        return list(dict.fromkeys([*reached, *sections]))
+
+
+def _lead(statement: Statement) -> Token | None:
+    first = statement.arguments[0] if statement.arguments else None
+    return first if isinstance(first, Token) and first.type in ("STRING", "SYMBOL") else None
+
+
+def _comments(item: Commented) -> Comments | None:
+    return Comments(tuple(item.before), item.after) if item.before or item.after else None

@@ -1,0 +1,215 @@
+"""The statements of a file as they are written, before any name is looked up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from attrs import define, field
+from lark import Token, Transformer
+
+MAX_NESTING = 100
+"""How deep regions, subscripts and lists may go. It keeps every walk within Python's stack."""
+
+IMPLICIT_EXITS = {"kernel": "return", "func": "return", "for": "yield", "if": "yield"}
+"""The sugared ops with regions, and the terminator that may be left out at the end of each."""
+
+
+class TypedNumber(NamedTuple):
+    type: Token
+    number: Token
+
+
+class Subscript(NamedTuple):
+    base: Token | Subscript
+    indices: Sequence[Operand]
+
+
+Operand: TypeAlias = Token | TypedNumber | Subscript
+Constant: TypeAlias = "Token | list[Constant]"
+
+
+class Keyword(NamedTuple):
+    name: Token
+    operand: Operand
+
+
+class Successor(NamedTuple):
+    label: Token
+    operands: Sequence[Operand]
+
+
+class Parameter(NamedTuple):
+    name: Token
+    type: Token | None
+
+
+class Binding(NamedTuple):
+    parameter: Parameter
+    initial: Operand
+
+
+@define(eq=False)
+class Commented:
+    before: Sequence[str] = field(default=(), init=False)
+    after: str | None = field(default=None, init=False)
+
+
+@define(eq=False)
+class Statement(Commented):
+    """An op in the uniform syntax. The sugared forms are rewritten to this one."""
+
+    results: Sequence[Token]
+    mnemonic: Token
+    arguments: Sequence[Operand | Keyword | Successor] = ()
+    attributes: Sequence[tuple[Token, Constant]] = ()
+    types: Sequence[Token] | None = None
+    bodies: Sequence[Body] = ()
+
+
+@define(eq=False)
+class Section(Commented):
+    """A block."""
+
+    label: Token | None = None
+    parameters: Sequence[Parameter] = ()
+    statements: list[Statement] = field(factory=list)
+
+
+@define(eq=False)
+class Body:
+    """A region."""
+
+    sections: list[Section]
+    closing_comments: Sequence[str]
+    start: Token
+    end: Token
+    header: Sequence[Parameter] | None = None
+    """The first block's parameters, where a sugared form declares them ahead of the brace."""
+
+
+def first_token(operand: Operand | Keyword | Successor) -> Token:
+    while not isinstance(operand, Token):
+        operand = operand[0]
+    return operand
+
+
+def _body(items: Sequence[Token | Statement | Section], start: Token, end: Token) -> Body:
+    """Group lines into blocks, and give each comment to the statement or label it goes with."""
+    sections = [Section()]
+    pending: list[str] = []
+    on_this_line: Commented | None = sections[0] if start.type == "OPEN" else None
+    for item in items:
+        if isinstance(item, Token):
+            if on_this_line is None:
+                pending.append(item.rstrip())
+            elif len(item) > 1:
+                on_this_line.after = item.rstrip()
+            on_this_line = None
+            continue
+        if pending:
+            item.before, pending = pending, []
+        on_this_line = item
+        if isinstance(item, Statement):
+            sections[-1].statements.append(item)
+            continue
+        if sections[-1].label is None and not sections[-1].statements:
+            unlabelled = sections.pop()
+            item.before = [*filter(None, [unlabelled.after]), *item.before]
+        sections.append(item)
+    return Body(sections, pending, start, end)
+
+
+def _empty_body(end: Token) -> Body:
+    return Body([Section()], (), end, end, header=())
+
+
+class TreeMaker(Transformer[Token, Body]):
+    """One method for each rule of the grammar, which Lark calls as it reduces."""
+
+    def start(self, items: list[Any]) -> Body:
+        return _body(items, items[-1], items[-1])
+
+    def region(self, items: list[Any]) -> Body:
+        return _body(items[1:-1], items[0], items[-1])
+
+    def label(self, items: list[Any]) -> Section:
+        label, parameters = items
+        return Section(label, parameters or ())
+
+    def op(self, items: list[Any]) -> Statement:
+        results, mnemonic, arguments, attributes, types, *bodies = items
+        return Statement(results or (), mnemonic, arguments or (), attributes or (), types, bodies)
+
+    def named_subscript(self, items: list[Any]) -> Statement:
+        results, subscript, types = items
+        mnemonic = first_token(subscript).update("WORD", "at")
+        return Statement(results, mnemonic, [subscript.base, *subscript.indices], types=types)
+
+    def alias(self, items: list[Any]) -> Statement:
+        word, name, aliased = items
+        symbol = name.update("SYMBOL", f"@{name}")
+        return Statement((), word, [symbol], [(name.update(value="aliased"), aliased)])
+
+    def function(self, items: list[Any]) -> Statement:
+        word, symbol, parameters, returns, attributes, body = items
+        body.header = parameters
+        returned = [(returns[0].update(value="returns"), returns)] if returns else []
+        return Statement((), word, [symbol], [*returned, *(attributes or ())], bodies=[body])
+
+    def loop(self, items: list[Any]) -> Statement:
+        results, word, counter, stop, step, carried, attributes, body = items
+        bindings = [counter, *(carried or ())]
+        body.header = [binding.parameter for binding in bindings]
+        start, *initial = (_typed(each.parameter.type, each.initial) for each in bindings)
+        if step is None:
+            step = word.update("NUMBER", "1")
+            step = _typed(start.type, step) if isinstance(start, TypedNumber) else step
+        bounds = [start, *(_typed(counter.parameter.type, each) for each in (stop, step))]
+        return Statement(results or (), word, bounds + initial, attributes or (), bodies=[body])
+
+    def conditional(self, items: list[Any]) -> Statement:
+        results, word, condition, then, otherwise = items
+        otherwise = otherwise or _empty_body(then.end)
+        then.header = otherwise.header = ()
+        return Statement(results or (), word, [condition], bodies=[then, otherwise])
+
+    def chained(self, items: list[Any]) -> Body:
+        """`else if` is an `if` in an `else` that yields its results."""
+        inner = self.conditional([None, *items])
+        inner.mnemonic = inner.mnemonic.update("CHAINED_IF")
+        body = _empty_body(inner.bodies[-1].end)
+        body.sections[0].statements.append(inner)
+        return body
+
+    def parameter(self, items: list[Any]) -> Parameter:
+        return Parameter(*items)
+
+    def binding(self, items: list[Any]) -> Binding:
+        name, written_type, initial = items
+        return Binding(Parameter(name, written_type), initial)
+
+    def keyword(self, items: list[Any]) -> Keyword:
+        return Keyword(*items)
+
+    def successor(self, items: list[Any]) -> Successor:
+        return Successor(items[0], items[1:])
+
+    def typed_number(self, items: list[Any]) -> TypedNumber:
+        return TypedNumber(*items)
+
+    def subscript(self, items: list[Any]) -> Subscript:
+        return Subscript(items[0], items[1:])
+
+    def attributes(self, items: list[Any]) -> list[Any]:
+        return items[:-1]
+
+    attribute = tuple
+    results = types = returns = parameters = carry = arguments = sequence = list
+
+
+def _typed(written_type: Token | None, operand: Operand) -> Operand:
+    """A bare number takes the type that is written on the name it is bound to."""
+    if written_type and isinstance(operand, Token) and operand.type == "NUMBER":
+        return TypedNumber(written_type, operand)
+    return operand

@@ -138,7 +138,7 @@ def torch_stream(ordinal: int) -> Callable[[], int]:
 
 def stream_handle(stream: Any) -> int:
     """The driver's handle for a stream of torch, CuPy or numba, or for an integer."""
-    if isinstance(stream, int):
+    if isinstance(stream, int) and stream >= 0:
         handle = stream
     elif hasattr(stream, "cuda_stream"):
         handle = stream.cuda_stream

@@ -31,26 +31,33 @@ def choose_gpu(device: str | None = None, arrays: Iterable[Array] = ()) -> Gpu |
     """The GPU that a launch with these arrays runs on, or None for the simulator."""
     if device not in (None, "gpu", "sim"):
         raise ArgumentError(f"device must be 'gpu' or 'sim', not {device!r}")
+    arrays = [array for array in arrays if array.ordinal is not None]
+    if device == "sim":
+        if arrays:
+            raise ArgumentError(
+                f"the simulator takes host arrays, but one is on GPU {arrays[0].ordinal}"
+            )
+        return None
+    if device is None and not arrays and present_gpu() is None:
+        _say_simulating()
+        return None
+    return require_gpu(arrays)
+
+
+def require_gpu(arrays: Iterable[Array] = ()) -> Gpu:
+    """The GPU that holds the device arrays among these, or else this thread's current one."""
+    current = present_gpu()
+    if current is None:
+        raise DriverError("there is no GPU here: give device='sim' to use the simulator")
     # An empty array has no address, so the GPU that it claims counts only if there is no other.
     on_gpu = [array for array in arrays if array.ordinal is not None]
     deciding = [array for array in on_gpu if array.size] or on_gpu[:1]
     ordinals = sorted({array.ordinal for array in deciding if array.ordinal is not None})
     if len(ordinals) > 1:
         raise ArgumentError(f"the arrays are on different GPUs: {listing(ordinals, 'and')}")
-    if ordinals and device == "sim":
-        raise ArgumentError(f"the simulator takes host arrays, but one is on GPU {ordinals[0]}")
-    if ordinals:
-        from mmair.runtime import driver
+    from mmair.runtime import driver
 
-        return driver.gpu(ordinals[0])
-    if device == "sim":
-        return None
-    gpu = present_gpu()
-    if gpu is None and device == "gpu":
-        raise DriverError("there is no GPU here: give device='sim' to use the simulator")
-    if gpu is None:
-        _say_simulating()
-    return gpu
+    return driver.gpu(ordinals[0]) if ordinals else current
 
 
 def best_target(gpu: Gpu | None) -> Target:

@@ -18,8 +18,17 @@ from mmair.isa.tensormap import TENSOR_MAP_BYTES, TensorMapSpec
 from mmair.runtime.ptxas import capability
 
 _NO_GPU = ("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_STUB_LIBRARY")
-_KERNEL_FAULTS = range(710, 720)
-"""From a failed assertion to a failed launch. An illegal address is the other fault."""
+_KERNEL_FAULTS = (
+    "CUDA_ERROR_ASSERT",
+    "CUDA_ERROR_HARDWARE_STACK_ERROR",
+    "CUDA_ERROR_ILLEGAL_ADDRESS",
+    "CUDA_ERROR_ILLEGAL_INSTRUCTION",
+    "CUDA_ERROR_INVALID_ADDRESS_SPACE",
+    "CUDA_ERROR_INVALID_PC",
+    "CUDA_ERROR_LAUNCH_FAILED",
+    "CUDA_ERROR_LAUNCH_TIMEOUT",
+    "CUDA_ERROR_MISALIGNED_ADDRESS",
+)
 _TYPED_MAPS = {
     Element.f16: "FLOAT16",
     Element.bf16: "BFLOAT16",
@@ -33,9 +42,9 @@ _TYPED_MAPS = {
 
 
 def failure(status: int, doing: str, detail: str = "") -> DriverError | KernelFault:
-    result = cu.CUresult(status)
-    message = f"{doing} failed with {result.name}" + (f": {detail}" if detail else "")
-    if status in _KERNEL_FAULTS or result == cu.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS:
+    name = cu.CUresult(status).name
+    message = f"{doing} failed with {name}" + (f": {detail}" if detail else "")
+    if name in _KERNEL_FAULTS:
         return KernelFault(f"{message}; run the kernel with device='sim' to find the line")
     return DriverError(message)
 
@@ -119,6 +128,7 @@ class Gpu:
             call(cu.cuStreamSynchronize, stream)
 
     def synchronize(self) -> None:
+        """Wait for all the card's work. A kernel's fault is raised here."""
         with self.current():
             call(cu.cuCtxSynchronize)
 
@@ -144,7 +154,7 @@ def gpu(ordinal: int) -> Gpu:
     device = call(cu.cuDeviceGet, ordinal)
 
     def attribute(name: str) -> int:
-        code = cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        code = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call(cu.cuDeviceGetAttribute, code, device))
 
     return Gpu(
@@ -199,7 +209,10 @@ class TensorMapEncoder:
         rank = len(spec.dims)
         kind = _TYPED_MAPS.get(spec.element, f"UINT{spec.element.bits}")
         swizzle = f"CU_TENSOR_MAP_SWIZZLE_{spec.swizzle}B"
-        self._format = (int(cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{kind}"]), rank)
+        self._format = (
+            int(getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}")),
+            rank,
+        )
         self._layout = (
             (ctypes.c_uint64 * rank)(*spec.dims),
             (ctypes.c_uint64 * rank)(*spec.strides),

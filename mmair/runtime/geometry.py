@@ -19,12 +19,21 @@ ONE = (1, 1, 1)
 
 
 class Request(NamedTuple):
-    """What the caller asked for. None leaves the choice to the kernel."""
+    """A call's options, all but its stream. None leaves the choice to the kernel."""
 
     grid: Dims | None = None
     block: Dims | None = None
     shared: int | None = None
     cluster: Dims | None = None
+    device: str | None = None
+    card: str | None = None
+    checks: bool | None = None
+    step_limit: int | None = None
+
+    @property
+    def simulator_options(self) -> dict[str, object]:
+        named = {"card": self.card, "checks": self.checks, "step_limit": self.step_limit}
+        return {name: value for name, value in named.items() if value is not None}
 
 
 @frozen

@@ -16,7 +16,7 @@ from mmair.emit.program import ArrayParam, Expansion, Param, Program, ScalarPara
 from mmair.errors import ArgumentError, listing
 from mmair.isa.swizzle import CHUNK
 from mmair.runtime import ptxas
-from mmair.runtime.devices import choose_gpu
+from mmair.runtime.devices import choose_gpu, require_gpu
 from mmair.runtime.entry import RawParam, read_entry
 from mmair.runtime.geometry import Dims, Geometry, Request, resolve
 from mmair.runtime.registry import register
@@ -100,6 +100,7 @@ class Kernel:
         `device` is "gpu" or "sim"; left out, it is the GPU if there is one. `card`, `checks` and
         `step_limit` are the simulator's, and giving one of them chooses it.
         """
+        # The fields of a Request, which is too slow to build for a warm launch.
         options = grid, block, shared, cluster, device, card, checks, step_limit
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
@@ -125,7 +126,7 @@ class Kernel:
         binding, geometry = self._bind(args, Request(grid, block, shared, cluster))
         if on_host := [each.name for each in binding.operands if each.array.ordinal is None]:
             raise ArgumentError(f"bind takes device arrays: upload {listing(on_host, 'and')}")
-        function = self._load(choose_gpu("gpu", [each.array for each in binding.operands]))
+        function = self._load(require_gpu([each.array for each in binding.operands]))
         return BoundKernel(
             None if geometry.is_empty else prepare(function, binding, geometry), args
         )
@@ -141,7 +142,7 @@ class Kernel:
         """How many clusters a GPU runs at once; with no clusters, how many blocks."""
         geometry = resolve(Request(0, block, shared, cluster), self.entry, self.program, {})
         one_cluster = evolve(geometry, grid=geometry.cluster or (1, 1, 1))
-        return self._load(gpu or choose_gpu("gpu")).max_active_clusters(one_cluster)
+        return self._load(gpu or require_gpu()).max_active_clusters(one_cluster)
 
     def _bind(self, args: Sequence[Any], request: Request) -> tuple[Binding, Geometry]:
         from mmair.runtime.binding import bind
@@ -150,12 +151,11 @@ class Kernel:
         return binding, resolve(request, self.entry, self.program, binding.extents)
 
     def _launch(self, args: Sequence[Any], options: tuple[Any, ...], stream: Any) -> Report | None:
-        *request, device, card, checks, step_limit = options
-        named = {"card": card, "checks": checks, "step_limit": step_limit}
-        simulator_options = {name: value for name, value in named.items() if value is not None}
+        request = Request(*options)
+        device, simulator_options = request.device, request.simulator_options
         if simulator_options and device == "gpu":
             raise ArgumentError(f"only the simulator takes {listing(simulator_options, 'and')}")
-        binding, geometry = self._bind(args, Request(*request))
+        binding, geometry = self._bind(args, request)
         arrays = [operand.array for operand in binding.operands]
         gpu = choose_gpu(device or ("sim" if simulator_options else None), arrays)
         if geometry.is_empty:
@@ -180,10 +180,9 @@ class Kernel:
             self._warm.keep(args, options, launch)
         return None
 
-    def _load(self, gpu: Gpu | None) -> Function:
+    def _load(self, gpu: Gpu) -> Function:
         from mmair.runtime.loading import load
 
-        assert gpu is not None
         if gpu not in self._functions:
             self._functions[gpu] = load(gpu, self.ptx, self.entry, self.file)
         return self._functions[gpu]

@@ -103,5 +103,5 @@ def _image(gpu: Gpu, ptx: str, arch: str, file: str) -> bytes:
 
 
 def _allow(function: Any, attribute: str, value: int) -> None:
-    code = cu.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{attribute}"]
+    code = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
     call(cu.cuFuncSetAttribute, function, code, value)

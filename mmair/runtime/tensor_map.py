@@ -6,22 +6,22 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from attrs import field, frozen
-
 from mmair.errors import ArgumentError
 
 
-def _sides(box: Iterable[int]) -> tuple[int, ...]:
-    try:
-        return tuple(map(operator.index, box))
-    except TypeError:
-        raise ArgumentError(f"a box is a tuple of integers, one for each axis, not {box}") from None
-
-
-@frozen(eq=False)
 class TensorMap:
     """An array as TMA sees it. `box` is in the array's own axis order; `swizzle` is in bytes."""
 
-    array: Any
-    box: tuple[int, ...] = field(converter=_sides)
-    swizzle: int = 0
+    # Written out, because torch.compile cannot trace the constructor that attrs would make.
+    def __init__(self, array: Any, box: Iterable[int], swizzle: int = 0) -> None:
+        self.array = array
+        try:
+            self.box = tuple([operator.index(side) for side in box])
+            self.swizzle = operator.index(swizzle)
+        except TypeError:
+            raise ArgumentError(
+                f"a box is a tuple of integers and a swizzle is an integer, not {box} and {swizzle}"
+            ) from None
+
+    def __repr__(self) -> str:
+        return f"TensorMap({type(self.array).__name__}, box={self.box}, swizzle={self.swizzle})"

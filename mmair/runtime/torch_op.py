@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from mmair.errors import ArgumentError
+from mmair.runtime.geometry import Request
 from mmair.runtime.registry import KERNELS
 from mmair.runtime.tensor_map import TensorMap
 
@@ -68,10 +69,9 @@ def _launch(kernel: str, recipe: str, *lists: list[Any]) -> None:
         return TensorMap(*parts) if kind == "map" else parts
 
     options, *args = build(*_parsed(recipe))
-    KERNELS[kernel](*args, **dict(zip(_OPTIONS, options)))
+    KERNELS[kernel](*args, **Request(*options)._asdict())
 
 
-_OPTIONS = "grid", "block", "shared", "cluster", "device", "card", "checks", "step_limit"
 _parsed = functools.cache(literal_eval)
 
 _LIBRARY.impl("launch", _launch, "CompositeExplicitAutograd")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mmair.errors import ArgumentError
 from mmair.runtime.arrays import DEFAULT_STREAM, Array, describe, dtype_of, is_torch
-from mmair.runtime.devices import choose_gpu
+from mmair.runtime.devices import require_gpu
 
 if TYPE_CHECKING:
     from mmair.runtime.driver import Gpu
@@ -34,7 +34,7 @@ def empty(like: Any, shape: Sequence[int], dtype: Any) -> Any:
     array = describe(like)
     if array.ordinal is None:
         return np.empty(shape, dtype)
-    return _gpu(array).allocate(tuple(shape), dtype, array.stream or DEFAULT_STREAM)
+    return require_gpu([array]).allocate(tuple(shape), dtype, array.stream or DEFAULT_STREAM)
 
 
 def upload(host: Any, gpu: Gpu | None = None) -> Any:
@@ -43,7 +43,7 @@ def upload(host: Any, gpu: Gpu | None = None) -> Any:
     values = np.asarray(values, values.dtype.newbyteorder("="), order="A")
     if not values.flags.forc:
         values = values.copy()
-    gpu = gpu or _gpu()
+    gpu = gpu or require_gpu()
     flat = gpu.allocate((values.size,), values.dtype)
     gpu.copy(describe(flat).address, values.ctypes.data, values.nbytes, DEFAULT_STREAM)
     with gpu.current():
@@ -56,13 +56,7 @@ def download(source: Any) -> NDArray[Any]:
     if array.ordinal is not None:
         low, high = array.span
         data = np.empty(high - low, np.uint8)
-        _gpu(array).copy(data.ctypes.data, low, data.size, array.stream or DEFAULT_STREAM)
+        require_gpu([array]).copy(data.ctypes.data, low, data.size, array.stream or DEFAULT_STREAM)
         address = data.ctypes.data + array.address - low
         array = evolve(array, address=address, ordinal=None, owner=data)
     return array.numpy().copy(order="K")
-
-
-def _gpu(*holding: Array) -> Gpu:
-    gpu = choose_gpu("gpu", holding)
-    assert gpu is not None
-    return gpu

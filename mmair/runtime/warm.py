@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 
 REMEMBERED_LAUNCHES = 1024
 
-# Both grow as types are met: a set finds a type sooner than isinstance does.
+# A set finds a type sooner than isinstance does. torch's types are added as they are met.
 _TENSOR_TYPES: set[type] = set()
-_NUMBER_TYPES: set[type] = {int, float, bool}
+_NUMBER_TYPES = {int, float, bool}
+_PLAIN_VALUES = int, float, np.generic, bytes
 
 
 def fingerprint(args: Sequence[Any], align: int = CHUNK) -> tuple[list[object], list[Any]]:
@@ -49,7 +50,7 @@ def fingerprint(args: Sequence[Any], align: int = CHUNK) -> tuple[list[object], 
 def _fingerprint_other(arg: Any, align: int) -> tuple[list[object], Any]:
     if arg is None:
         return [None], 0
-    if isinstance(arg, int | float | np.generic | bytes):
+    if isinstance(arg, _PLAIN_VALUES):
         return [type(arg)], arg
     if isinstance(arg, TensorMap):
         key, (address,) = fingerprint([arg.array], align)
@@ -71,7 +72,7 @@ class WarmLaunches:
         self._launches: dict[Hashable, Launch] = {}
 
     def run(self, args: Sequence[Any], options: tuple[Any, ...], stream: Any) -> bool:
-        """Whether there was a launch to run. If not, binding will say what is wrong, if any is."""
+        """Whether there was a launch to run. If not, binding finds any fault in the call."""
         try:
             key, values = fingerprint(args, self._align)
             launch = self._launches[options, *key]

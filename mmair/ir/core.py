@@ -60,6 +60,9 @@ def _literal(type: Type, number: Number, _zero: object) -> Literal:
 class Symbol(str):
     """An attribute that names an op, written `@name`."""
 
+    def __repr__(self) -> str:
+        return f"@{self}"
+
 
 @define(eq=False, repr=False, frozen=True)
 class Comments:
@@ -69,6 +72,8 @@ class Comments:
     after: str | None = None
     spellings: Mapping[object, str] = field(factory=dict)
     """The hex numbers and type names in it, by integer, by type, or by literal type and value."""
+    parameters: Mapping[int, Comments] = field(factory=dict)
+    """Those within a signature, by the position of their parameter."""
 
 
 @define(eq=False, repr=False, init=False)

@@ -51,6 +51,6 @@ class LineLexer(Lexer):
                 yield token
                 statement.clear()
             elif spelling != "\n":
-                # The printer wraps a statement anew, so a comment within it moves above it.
+                # The printer wraps a statement anew, so a comment within it goes ahead of it.
                 yield token
         yield from statement

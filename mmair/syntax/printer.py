@@ -57,6 +57,9 @@ class _Printer:
     # Lines
 
     def _line(self, indent: str, text: str, comment: str | None = None, hang: int = 4) -> None:
+        if "\n" in text:
+            *settled, text = text.split("\n")
+            self.lines += [indent + line for line in settled]
         if len(indent) + len(text) <= WIDTH:
             self.lines.append(indent + text.replace(_GAP, " "))
         else:
@@ -234,8 +237,10 @@ class _Printer:
         return head
 
     def _signature(self, op: Operation) -> str:
-        parameters = _COMMA.join([self._parameter(each) for each in op.regions[0].entry.arguments])
-        head = f"{op.mnemonic} {format_symbol(op.attributes['symbol'])}({parameters})"
+        parameters = [self._parameter(each) for each in op.regions[0].entry.arguments]
+        comments = (op.comments or _NO_COMMENTS).parameters
+        listed = _one_to_a_line(parameters, comments) if comments else _COMMA.join(parameters)
+        head = f"{op.mnemonic} {format_symbol(op.attributes['symbol'])}({listed})"
         if returns := op.attributes.get("returns"):
             head += f" -> {_COMMA.join([self._constant(each) for each in returns])}"
         return head + self._attributes(op, "symbol", "returns" if returns else "")
@@ -355,6 +360,14 @@ class _Printer:
                 self.inline.add(previous)
                 previous = self._absorb_subscripts(previous, previous.previous, depth + 1)
         return previous
+
+
+def _one_to_a_line(parameters: list[str], comments: Mapping[int, Comments]) -> str:
+    lines: list[str] = []
+    for index, parameter in enumerate(parameters):
+        around = comments.get(index, _NO_COMMENTS)
+        lines += [*around.before, f"{parameter},  {around.after or ''}".rstrip()]
+    return "".join(f"\n{_INDENT * 2}{line}" for line in lines) + "\n"
 
 
 def _has_source(op: Operation) -> bool:

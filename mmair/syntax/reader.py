@@ -168,6 +168,7 @@ class Reader:
             if operand == "%_":
                 raise self._error("%_ discards a value, so it cannot be used", operand)
             hint = suggestion(operand[1:], [name[1:] for name in self.values])
+            hint = hint.replace("'", "'%", 1)
             raise self._error(f"{operand} is not defined here{hint}", operand)
         if isinstance(operand, TypedNumber):
             number_type = self._type(operand.type)
@@ -237,8 +238,11 @@ class Reader:
         self.inserter.location = self._locate(mnemonic)
         op = self.inserter.insert(cls, operands, attributes, types, keywords, successors, regions)
         self._note_hex(op, written)
-        if statement.before or statement.after or self.spellings:
-            op.comments = Comments(tuple(statement.before), statement.after, self.spellings)
+        if statement.before or statement.after or self.spellings or statement.parameter_comments:
+            parameters = statement.parameter_comments or {}
+            op.comments = Comments(
+                tuple(statement.before), statement.after, self.spellings, parameters
+            )
             self.spellings = {}
         if regions:
             self._fill_regions(op, statement)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from attrs import define, field
 from lark import Token, Transformer
+
+from mmair.ir import Comments
 
 MAX_NESTING = 100
 """How deep regions, subscripts and lists may go. It keeps every walk within Python's stack."""
@@ -65,6 +68,7 @@ class Statement(Commented):
     attributes: Sequence[tuple[Token, Constant]] = ()
     types: Sequence[Token] | None = None
     bodies: Sequence[Body] = ()
+    parameter_comments: dict[int, Comments] | None = None
 
 
 @define(eq=False)
@@ -97,18 +101,20 @@ def first_token(operand: Operand | Keyword | Successor) -> Token:
 def _body(items: Sequence[Token | Statement | Section], start: Token, end: Token) -> Body:
     """Group lines into blocks, and give each comment to the statement or label it goes with."""
     sections = [Section()]
-    pending: list[str] = []
+    pending: list[Token] = []
     on_this_line: Commented | None = sections[0] if start.type == "OPEN" else None
     for item in items:
         if isinstance(item, Token):
             if on_this_line is None:
-                pending.append(item.rstrip())
+                pending.append(item)
             elif len(item) > 1:
                 on_this_line.after = item.rstrip()
             on_this_line = None
             continue
         if pending:
-            item.before, pending = pending, []
+            if isinstance(item, Statement) and item.mnemonic.type in ("KERNEL", "FUNC"):
+                pending = _take_parameter_comments(item, pending)
+            item.before, pending = [line.rstrip() for line in pending], []
         on_this_line = item
         if isinstance(item, Statement):
             sections[-1].statements.append(item)
@@ -117,7 +123,28 @@ def _body(items: Sequence[Token | Statement | Section], start: Token, end: Token
             unlabelled = sections.pop()
             item.before = [*filter(None, [unlabelled.after]), *item.before]
         sections.append(item)
-    return Body(sections, pending, start, end)
+    return Body(sections, [line.rstrip() for line in pending], start, end)
+
+
+def _take_parameter_comments(function: Statement, comments: list[Token]) -> list[Token]:
+    """Give comments to the parameters that they follow or stand above, and return the others."""
+    lines = [parameter.name.line or 0 for parameter in function.bodies[0].header or ()]
+    taken: dict[int, Comments] = {}
+    others = []
+    for comment in comments:
+        line = comment.line or 0
+        following = bisect_right(lines, line)
+        if following and lines[following - 1] == line:
+            above = taken.get(following - 1, Comments()).before
+            taken[following - 1] = Comments(above, comment.rstrip())
+        elif following < len(lines) and line > (function.mnemonic.line or 0):
+            taken[following] = Comments(
+                (*taken.get(following, Comments()).before, comment.rstrip())
+            )
+        else:
+            others.append(comment)
+    function.parameter_comments = taken
+    return others
 
 
 def _empty_body(end: Token) -> Body:

@@ -1,9 +1,9 @@
-from textwrap import dedent
-
+import numpy as np
 import pytest
 
-import mmair.dialects  # noqa: F401
 from mmair.syntax import parse
+from mmair.testing import assert_round_trips
+from tests.ir.snippets import body_of, function
 
 CANONICAL = """\
 // The top of the file.
@@ -33,6 +33,12 @@ func @f(%x: Count, %v: Quad) -> Count, Quad {  // after the brace
 ^head(%q: s32):  // after the label
   cf.cond_br true, ^exit, ^head(%q) {unroll = false}
 }
+func @documented(
+    %a: s32,  // beside a parameter
+    // above one
+    %b: Quad,
+) {
+}
 func @g() -> f16, f32 {
   return 0.1, -inf
 }
@@ -44,14 +50,98 @@ def test_canonical_text_prints_as_written():
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        '%a, %_ = toy.any.16x256b "a\\"\\n// é", step=2 {data = [@s, [1.5, true], 0xF]} : s8, f16',
+        "%a = toy.twice %x : s32",
+        "%a = toy.add s64(1), s64(2)",
+        "%a = toy.add %x, 0xffffffff",
+        "toy.any u8(0x80), -0.0, nan, inf, f64(1e-300), 1e+20",
+        "toy.any %s[%x][1, %y], %s[]",
+        "%t = %s[0xA]\ntoy.any %t[0]",
+        "%_ = %s[0]",
+        "for %i: s64 = 0 to 8 step 2 {\n}",
+        "%c = for %i = 0 to %x carry(%c = %y) {\n  yield %c\n}",
+        "if %p {\n  %a = toy.twice %x\n} else {\n  %a = toy.twice %y\n}",
+        "if %p {\n} else {  // nothing yet\n}",
+        "toy.scope {\n^first(%a: s32):\n  toy.end\n} {  // the second\n  toy.end\n}",
+    ],
+)
+def test_each_form_prints_as_written(body):
+    func = function(body, "%x: s32, %y: s32, %p: pred, %s: stack<2>")
+    assert body_of(func) == body
+    assert_round_trips(func.parent)
+
+
+@pytest.mark.parametrize(
     ("written", "printed"),
     [
         ("if true { call @g }", "if true {\n  call @g\n}"),
         ("if true { yield } else { }\nreturn", "if true {\n}"),
+        ("if %p {} else { if %p {} }", "if %p {\n} else if %p {\n}"),
         ("for %i = 0 to 4 step 1 {}", "for %i = 0 to 4 {\n}"),
-        ("call @g, // why\n 1", "// why\ncall @g, 1"),
+        ("toy.any 1, // why\n 2", "// why\ntoy.any 1, 2"),
+        ("toy.any {\n data = [\n1,\n],\n}", "toy.any {data = [1]}"),
+        ("toy.any\n\n\n\ntoy.any", "toy.any\n\ntoy.any"),
+        ("// above\nreturn // beside", "// above\n// beside"),
+        ("toy.any s32(1), 1., .5, 1E3, f16(2)", "toy.any 1, 1.0, 0.5, 1000.0, f16(2.0)"),
+        ("%a = at %s, 1\n%_ = toy.any : stack< 2 >", "%a = %s[1]\n%_ = toy.any : stack<2>"),
     ],
 )
 def test_other_spellings_become_canonical(written, printed):
-    body = str(parse(f"func @f() {{\n{written}\n}}")).splitlines()[1:-1]
-    assert dedent("\n".join(body)) == printed
+    assert body_of(function(written, "%p: pred, %s: stack<2>")) == printed
+
+
+def test_floats_print_as_briefly_as_numpy_prints_them():
+    for number in np.random.default_rng(0).lognormal(0, 4, 200).astype(np.float32):
+        printed = body_of(function(f"toy.any {float(number)}")).removeprefix("toy.any ")
+        assert float(printed) == float(str(number))
+
+
+def test_a_value_prints_through_its_own_alias_or_else_the_first():
+    text = """\
+type First = stack<2>
+type Second = stack<2>
+type Int = s32
+func @f(%a: Second, %b: stack<2>, %c: Int) {
+}
+"""
+    module = parse(text)
+    assert str(module) == text
+    for parameter in module.body.entry.last.parameters:
+        parameter.annotation = None
+    assert "func @f(%a: First, %b: First, %c: s32)" in str(module)
+
+
+def test_long_lines_wrap_after_commas():
+    parameters = [f"%parameter_{index}: s32" for index in range(8)]
+    operands = [f"%parameter_{index}" for index in range(8)]
+    func = function(f"toy.any {', '.join(operands)}", ", ".join(parameters))
+    assert str(func).splitlines() == [
+        f"func @f({', '.join(parameters[:4])},",
+        f"        {', '.join(parameters[4:])}) {{",
+        f"  toy.any {', '.join(operands[:6])},",
+        f"      {', '.join(operands[6:])}",
+        "}",
+    ]
+
+
+def test_made_up_names_leave_the_chosen_ones_alone():
+    func = function("%a = toy.twice %x\n%b = toy.twice %a\n%c = toy.twice %b\n%1 = toy.twice %c")
+    first, second, third, *_ = func.body.entry
+    first.doubled.name, second.doubled.name, third.doubled.name = None, "x", "a b"
+    assert body_of(func).splitlines() == [
+        "%2 = toy.twice %x",
+        "%x_1 = toy.twice %2",
+        "%a_b = toy.twice %x_1",
+        "%1 = toy.twice %a_b",
+    ]
+
+
+def test_a_comment_at_the_end_of_any_line_survives():
+    wrapped = CANONICAL.replace(", ", ",\n").replace("(", "(\n")
+    lines = [line.partition("//")[0] for line in wrapped.splitlines()]
+    module = parse("\n".join(f"{line} // <{index}>" for index, line in enumerate(lines)))
+    assert module == parse(CANONICAL)
+    assert all(str(module).count(f"// <{index}>") == 1 for index in range(len(lines)))
+    assert_round_trips(module)

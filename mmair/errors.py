@@ -72,6 +72,10 @@ class KernelFault(MmairError):
     """A kernel that went wrong while it ran."""
 
 
+class KernelWarning(UserWarning):
+    """Something that a simulated kernel did which usually works, but is unsafe or slow."""
+
+
 def listing(items: Iterable[object], conjunction: str = "or") -> str:
     """`a, b or c`."""
     *most, last = [str(item) for item in items] or ["nothing"]

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import struct
-from typing import TYPE_CHECKING
+from typing import Annotated, Any
 
+import numpy as np
 from attrs import Factory, define, frozen
+from numpy.typing import NDArray
 
 from mmair.errors import ArgumentError
 from mmair.isa.elements import Element
+from mmair.isa.swizzle import CHUNK, SWIZZLES
 from mmair.isa.tensormap import MAX_RANK, TENSOR_MAP_BYTES, TensorMapSpec
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+from mmair.sim.native import U8, Struct, Vector, assign
 
 WINDOW_BITS = 40
 """Each array lies in the middle of its own window, so a stray address hits no other array and
 still tells which one was meant."""
 WINDOW_MIDDLE = 1 << WINDOW_BITS - 1
-NULL_WINDOW, SHARED_WINDOW, LOCAL_WINDOW, PARAM_WINDOW, VARIABLES_WINDOW, FIRST_WINDOW = range(6)
+SHARED_WINDOW, LOCAL_WINDOW, PARAM_WINDOW, CONST_WINDOW, VARIABLES_WINDOW = range(1, 6)
+FIRST_WINDOW = 6
+SHARED_START = 1024
+"""The first shared address. As on the card, a null pointer is not one."""
+RANK_SHIFT = 24
+"""Above these bits, a shared address has 0 for the block's own memory, or a rank plus 1."""
 
 
 def window_start(window: int) -> int:
@@ -27,7 +31,7 @@ def window_start(window: int) -> int:
 
 
 @frozen
-class Region:
+class MappedArray:
     name: str
     address: int
     data: NDArray[np.uint8]
@@ -37,7 +41,7 @@ class Region:
 class Memory:
     """The arrays that a kernel may touch. An access anywhere else is a fault."""
 
-    regions: list[Region] = Factory(list)
+    arrays: list[MappedArray] = Factory(list)
 
     def map(self, data: NDArray[np.uint8], name: str) -> int:
         """Gives a contiguous array of bytes an address, aligned as an allocation on a GPU is.
@@ -46,26 +50,54 @@ class Memory:
         """
         if data.dtype != "uint8" or not data.flags.c_contiguous:
             raise ArgumentError(f"'{name}' must be a contiguous array of uint8 to be mapped")
-        address = window_start(FIRST_WINDOW + len(self.regions))
-        self.regions.append(Region(name, address, data.reshape(-1)))
+        address = window_start(FIRST_WINDOW + len(self.arrays))
+        self.arrays.append(MappedArray(name, address, data.reshape(-1)))
         return address
 
 
-# A real tensor map is opaque, so the simulator has its own layout, in 64-bit words.
-MAP_MAGIC = int.from_bytes(b"mmairTMA", "little")
-MAP_ELEMENTS = tuple(Element)
-MAP_ADDRESS, MAP_FORMAT, MAP_BOX, MAP_DIMS, MAP_STRIDES = 1, 2, 3, 5, 5 + MAX_RANK
+SPACE_STARTS = (
+    0,
+    0,
+    *map(window_start, (SHARED_WINDOW, SHARED_WINDOW, LOCAL_WINDOW, PARAM_WINDOW, CONST_WINDOW)),
+)
+"""For each `Space`, the generic address of its address 0."""
+
+
+class TensorMap(Struct):
+    """A real tensor map is opaque, so the simulator has a layout of its own."""
+
+    magic: int
+    address: int
+    last_axis: U8
+    element: U8
+    swizzle_mode: U8
+    steps: Annotated[Vector, "uint8", MAX_RANK]
+    box: Annotated[Vector, "int32", MAX_RANK]
+    dims: Annotated[Vector, "int64", MAX_RANK]
+    strides: Annotated[Vector, "int64", MAX_RANK - 1]
+
+
+TENSOR_MAP_MAGIC = int.from_bytes(b"mmairTMA", "little")
+_ELEMENT_CODES = "u8 u16 u32 s32 u64 s64 f16 f32 f32 f64 bf16 tf32 tf32"
+"""In the order that `tensormap.replace` numbers them."""
+MAP_ELEMENTS = tuple(Element[name] for name in _ELEMENT_CODES.split())
 
 
 def encode_tensor_map(spec: TensorMapSpec) -> bytes:
     """What `cuTensorMapEncodeTiled` is to a GPU: the 128 bytes that a kernel takes by value."""
-    rank, element_bytes = len(spec.dims), spec.element.bits // 8
-    padding = (1,) * (MAX_RANK - rank)
-    return struct.pack(
-        f"<2Q4H{MAX_RANK}H6x{2 * MAX_RANK}Q",
-        *(MAP_MAGIC, spec.address),
-        *(rank, element_bytes, spec.swizzle, MAP_ELEMENTS.index(spec.element)),
-        *(*spec.box, *padding),
-        *(*spec.dims, *padding),
-        *(element_bytes, *spec.strides, *padding),
-    ).ljust(TENSOR_MAP_BYTES, b"\0")
+    encoded = np.zeros(TENSOR_MAP_BYTES, np.uint8)
+    element = (
+        spec.element if spec.element in MAP_ELEMENTS else Element[f"u{max(spec.element.bits, 8)}"]
+    )
+    fields: Any = assign(
+        TensorMap(encoded.ctypes.data),
+        magic=TENSOR_MAP_MAGIC,
+        address=spec.address,
+        last_axis=len(spec.dims) - 1,
+        element=MAP_ELEMENTS.index(element),
+        swizzle_mode=SWIZZLES.index(spec.swizzle or CHUNK),
+    )
+    for name in ("box", "dims", "strides"):
+        values = getattr(spec, name)
+        getattr(fields, name)[: len(values)] = values
+    return encoded.tobytes()

@@ -2,20 +2,107 @@
 
 from __future__ import annotations
 
-from attrs import frozen
+import io
+from typing import TYPE_CHECKING
+
+from attrs import field, frozen
+
+from mmair.errors import Location
+
+if TYPE_CHECKING:
+    from rich.console import Console, Group
+
+SHOWN_LINES = 15
 
 
 @frozen
+class Line:
+    """The work of one source line, or of one line of PTX that has no `.loc`."""
+
+    location: Location
+    instructions: int
+    bank_conflicts: int
+    """Passes through shared memory beyond the fewest that its requests need."""
+    sectors: int
+    """32-byte sectors of global memory, summed over requests."""
+    mmas: int
+
+
+@frozen(repr=False)
 class Report:
     """Counts from one run. None of them is a time on a GPU."""
 
     kernel: str
     card: str
     instructions: int
-    """Each counts once for a warp."""
+    """Each counts once for a warp, unless its guard turns every lane off."""
+    mmas: dict[str, int]
+    """Tensor-core instructions by opcode. A wgmma counts once for its warpgroup."""
     multiply_adds: int
-    seconds: float
+    """On tensor cores."""
+    global_bytes_read: int
+    global_bytes_written: int
+    shared_bytes_read: int
+    shared_bytes_written: int
+    lines: tuple[Line, ...] = field(eq=False)
+    seconds: float = field(eq=False)
     """Spent simulating."""
     output: str
     """What the kernel printed. It has also gone to standard output."""
     warnings: tuple[str, ...]
+
+    @property
+    def bank_conflicts(self) -> int:
+        return sum(line.bank_conflicts for line in self.lines)
+
+    @property
+    def sectors(self) -> int:
+        return sum(line.sectors for line in self.lines)
+
+    def __rich__(self) -> Group:
+        from rich import box
+        from rich.console import Group
+        from rich.table import Table
+        from rich.text import Text
+
+        summary = [
+            f"{self.kernel}, simulated as {self.card}: {self.instructions:,} warp instructions, "
+            f"{self.bank_conflicts:,} bank conflicts, {self.sectors:,} sectors",
+            f"global bytes: {self.global_bytes_read:,} read, {self.global_bytes_written:,} written",
+            f"shared bytes: {self.shared_bytes_read:,} read, {self.shared_bytes_written:,} written",
+            *(f"{count:,} x {opcode}" for opcode, count in self.mmas.items()),
+            *[f"{self.multiply_adds:,} multiply-adds on tensor cores"] * bool(self.mmas),
+        ]
+        ranked = sorted(
+            self.lines,
+            reverse=True,
+            key=lambda line: (line.bank_conflicts, line.mmas + line.sectors, line.instructions),
+        )
+        shown = set(ranked[:SHOWN_LINES])
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        table.add_column("line", no_wrap=True)
+        for heading in ("instructions", "conflicts", "sectors", "MMAs"):
+            table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column("source", overflow="ellipsis", ratio=1)
+        table.expand = True
+        for line in filter(shown.__contains__, self.lines):
+            counts = line.instructions, line.bank_conflicts, line.sectors, line.mmas
+            where = f"{line.location.file.rpartition('/')[2]}:{line.location.line}"
+            source = Text(" ".join(line.location.text.split()), no_wrap=True)
+            table.add_row(Text(where), *(f"{count:,}" if count else "" for count in counts), source)
+        hidden = len(self.lines) - len(shown)
+        notes = [f"and {hidden} lighter lines, in report.lines"] * bool(hidden) + [*self.warnings]
+        return Group(*map(Text, summary), "", table, *map(Text, notes))
+
+    def _printed(self) -> Console:
+        from rich.console import Console
+
+        console = Console(file=io.StringIO(), width=100, record=True, force_jupyter=False)
+        console.print(self)
+        return console
+
+    def __repr__(self) -> str:
+        return "\n".join(line.rstrip() for line in self._printed().export_text().splitlines())
+
+    def _repr_html_(self) -> str:
+        return self._printed().export_html(inline_styles=True, code_format="<pre>{code}</pre>")

@@ -1,0 +1,434 @@
+"""What the decoder of one instruction works with: its modifiers, its operands, and `emit`."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, cast
+
+from attrs import Factory, define, frozen
+
+from mmair.errors import ParseError, TargetError, listing
+from mmair.isa.targets import TARGETS, WARP, Feature
+from mmair.sim.decode.registers import SPECIALS, Registers
+from mmair.sim.decode.types import B64, PRED, TYPES, U64, Type
+from mmair.sim.memory import SPACE_STARTS
+from mmair.sim.program import NO_GUARD, ZERO, Control, Flow, Handler, Int, Space
+from mmair.sim.ptx import (
+    Address,
+    BranchTargets,
+    FloatBits,
+    Function,
+    Instruction,
+    Module,
+    Operand,
+    Pair,
+    Symbol,
+    Variable,
+)
+
+SPACES = {
+    "global": Space.GLOBAL,
+    "shared": Space.SHARED,
+    "shared::cta": Space.SHARED,
+    "shared::cluster": Space.CLUSTER,
+    "local": Space.LOCAL,
+    "param": Space.PARAM,
+    "param::entry": Space.PARAM,
+    "param::func": Space.PARAM,
+    "const": Space.CONST,
+}
+_CLOCKS = {"%clock": 0, "%clock64": 0, "%globaltimer": 0, "%globaltimer_lo": 0}
+_CLOCKS |= {"%clock_hi": 32, "%globaltimer_hi": 32}
+
+
+@define(eq=False)
+class Target:
+    """A place in the program, which a branch may name before it is known."""
+
+    pc: int = 0
+
+
+@define(eq=False)
+class Step:
+    """An `Op`, before it is laid out in memory for one card."""
+
+    handler: Handler
+    results: Sequence[int]
+    inputs: Sequence[int]
+    controls: Sequence[int]
+    fields: dict[str, Any]
+    instruction: Instruction
+    guard: int
+    guard_negated: bool
+    host: str | None = None
+    """The job, for an op that Python carries out."""
+
+    @property
+    def operands(self) -> list[int]:
+        return [*self.results, *self.inputs, *self.controls]
+
+
+@frozen
+class Placed:
+    """A variable in memory. Its address in its space is a register's value plus an offset."""
+
+    variable: Variable
+    space: Space
+    offset: int
+    base: int = ZERO
+
+
+@define(eq=False)
+class Declared:
+    """One `.reg` name, or a numbered family of them. Registers are made as they are used."""
+
+    variable: Variable
+    numbers: dict[str, int] = Factory(dict)
+
+
+@define
+class Program:
+    module: Module
+    entry: Function
+    steps: list[Step] = Factory(list)
+    registers: Registers = Factory(Registers)
+    start: Target = Factory(Target)
+    dynamic_shared_start: int = 0
+    local_bytes: int = 0
+    memory: list[Placed] = Factory(list)
+    """Every variable that is not in a frame."""
+    variables: dict[str, Placed] = Factory(dict)
+    functions: dict[str, Target] = Factory(dict)
+    addresses: dict[Target, int] = Factory(dict)
+    """The registers that hold places in the program."""
+
+
+Decoder = Callable[["Context"], None]
+DECODERS: dict[str, Decoder] = {}
+
+
+def decodes(names: str) -> Callable[[Decoder], Decoder]:
+    """Registers the decoder for opcodes that start with these words. The longest match wins."""
+
+    def register(decoder: Decoder) -> Decoder:
+        DECODERS.update(dict.fromkeys(names.split(), decoder))
+        return decoder
+
+    return register
+
+
+class Context:
+    """Decodes the instructions of one function."""
+
+    def __init__(self, program: Program, function: Function) -> None:
+        self.program = program
+        self.function = function
+        self.registers = program.registers
+        self.constant = program.registers.constant
+        self.temporary = program.registers.temporary
+        self.names: ChainMap[str, Declared | Placed | Target | BranchTargets] = ChainMap(
+            {}, dict(program.variables)
+        )
+        self.stack = ZERO
+        self.frame_bytes = 0
+        self.epilogue = Target()
+        self.begin(Instruction("ret", (), None, function.location))
+
+    def begin(self, instruction: Instruction) -> None:
+        self.instruction = instruction
+        self.name, self.words = "", instruction.opcode.split(".")
+        self.guard, self.guard_negated = NO_GUARD, False
+        self.registers.free_temporaries()
+
+    def decode(self, instruction: Instruction) -> None:
+        self.begin(instruction)
+        prefixes = (".".join(self.words[:count]) for count in range(len(self.words), 0, -1))
+        self.name = next((prefix for prefix in prefixes if prefix in DECODERS), "")
+        if not self.name:
+            self.unknown(f"the instruction '{instruction.opcode}'")
+        del self.words[: self.name.count(".") + 1]
+        steps, start = self.program.steps, len(self.program.steps)
+        if guard := instruction.guard:
+            self.guard = self.register(Symbol(guard.name), PRED)
+            self.guard_negated = guard.negated
+        DECODERS[self.name](self)
+        if self.words:
+            self.unknown(f"'.{self.words[0]}' in '{instruction.opcode}'")
+        if any(self.guard in step.results for step in steps[start:-1]):
+            original, self.guard = self.guard, NO_GUARD
+            saved = self.integer(Int.ADD, PRED, original)
+            for step in steps[start:-1]:
+                step.guard = saved
+            steps.insert(start, steps.pop())
+
+    def refuse(self, message: str) -> NoReturn:
+        raise ParseError(message, self.instruction.location)
+
+    def unknown(self, what: str) -> NoReturn:
+        raise TargetError(f"the simulator does not know {what}", self.instruction.location)
+
+    def require(self, feature: Feature) -> None:
+        target = TARGETS.get(self.program.module.target)
+        if target and feature not in target:
+            raise TargetError(
+                f"{target} has no {feature.description}; that needs {listing(feature.targets)}",
+                self.instruction.location,
+            )
+
+    # Modifiers. Each is removed as it is taken, and one that is left over is an error.
+
+    def take(self, choices: str | Iterable[str]) -> str:
+        """The first modifier that is one of the choices, or nothing."""
+        choices = choices.split() if isinstance(choices, str) else choices
+        word = next((word for word in self.words if word in choices), "")
+        if word:
+            self.words.remove(word)
+        return word
+
+    def flag(self, word: str) -> bool:
+        return bool(self.take(word))
+
+    def need(self, choices: str | Iterable[str]) -> str:
+        choices = choices.split() if isinstance(choices, str) else list(choices)
+        return self.take(choices) or self.refuse(
+            f"'{self.instruction.opcode}' needs {listing(f'.{word}' for word in choices)}"
+        )
+
+    def ignore(self, choices: str) -> None:
+        while self.take(choices):
+            pass
+
+    def type(self, choices: str) -> Type:
+        return TYPES[self.need(choices)]
+
+    def space(self) -> Space:
+        return SPACES.get(self.take(SPACES), Space.GENERIC)
+
+    # Operands.
+
+    def only_operand(self) -> Operand:
+        return cast(Operand, self.operands(1)[0])
+
+    def operands(self, least: int, most: int | None = None) -> list[Any]:
+        """The operands, padded with None up to the most that there may be."""
+        given, most = self.instruction.operands, most or least
+        if not least <= len(given) <= most:
+            wanted = listing(range(least, most + 1))
+            self.refuse(f"'{self.instruction.opcode}' takes {wanted} operands, not {len(given)}")
+        return [*given, *[None] * (most - len(given))]
+
+    def _declaration(self, name: str) -> Declared | None:
+        name = name.partition(".")[0]
+        stem = name.rstrip("0123456789")
+        splits = [(name[:end], name[end:]) for end in range(len(stem), len(name))]
+        for scope in self.names.maps:
+            if name in scope:
+                found = scope[name]
+                return found if isinstance(found, Declared) else None
+            for stem, number in splits:
+                found = scope.get(f"{stem}<>")  # type: ignore[assignment]
+                if isinstance(found, Declared) and int(number) < (found.variable.family or 0):
+                    return found
+        return None
+
+    def is_predicate(self, symbol: Symbol) -> bool:
+        declared = self._declaration(symbol.name)
+        return declared is not None and declared.variable.type == "pred"
+
+    def register(self, operand: Operand, type: Type) -> int:
+        if not isinstance(operand, Symbol) or operand.offset or operand.negated:
+            self.refuse(
+                f"'{self.instruction.opcode}' needs a register for its .{type.name} operand"
+            )
+        name = operand.name
+        declared = self._declaration(name) or self.refuse(f"'{name}' is not a declared register")
+        variable = declared.variable
+        bits = 1 if variable.type == "pred" else 8 * variable.size // variable.lanes
+        if name.partition(".")[2] not in (
+            [*"xyzw"[: variable.lanes]] if variable.lanes > 1 else [""]
+        ):
+            self.refuse(f"'{name}' is not a declared register")
+        if bits > 64:
+            self.unknown("128-bit registers")
+        if bits < type.bits or (type is PRED and bits > 1):
+            self.refuse(f"'{name}' is .{variable.type}, but this operand is .{type.name}")
+        if name not in declared.numbers:
+            declared.numbers[name] = self.registers.new(name, bits)
+        return declared.numbers[name]
+
+    def result(self, operand: Operand | None, type: Type) -> int:
+        if operand is None or operand == Symbol("_"):
+            return self.temporary()
+        return self.register(operand, type)
+
+    def pair(self, operand: Operand, first: Type) -> tuple[int, int | None]:
+        """`d` or `d|p`."""
+        if isinstance(operand, Pair):
+            return self.result(operand.first, first), self.result(operand.second, PRED)
+        return self.result(operand, first), None
+
+    def source(self, operand: Operand, type: Type) -> int:
+        if isinstance(operand, int | float | FloatBits):
+            bits = type.literal(operand)
+            if bits is None:
+                self.refuse(f"this literal is not a .{type.name}")
+            return self.constant(bits)
+        if not isinstance(operand, Symbol) or self._declaration(operand.name):
+            if isinstance(operand, Symbol) and operand.negated:
+                return self.negation(self.register(Symbol(operand.name), PRED))
+            return self.register(operand, type)
+        name = operand.name
+        if isinstance(placed := self.names.get(name), Placed):
+            return self.plus(placed.base, placed.offset + operand.offset)
+        if name in self.program.functions:
+            return self.address_of(self.program.functions[name])
+        if name in _CLOCKS:
+            self.emit(Handler.CONTROL, [now := self.temporary()], kind=Control.CLOCK)
+            return self.integer(Int.SHR, U64, now, c=self.constant(_CLOCKS[name]))
+        if name in SPECIALS:
+            return self.registers.special(name)
+        self.refuse(
+            f"'{name}' is not a declared register or variable, nor a known special register"
+        )
+
+    def vector(self, operand: Operand, count: int | None = None) -> Sequence[Operand]:
+        """The members of `{a, b}` or of a vector register. Any other operand stands alone."""
+        declared = self._declaration(operand.name) if isinstance(operand, Symbol) else None
+        members: Sequence[Operand] = operand if isinstance(operand, tuple) else [operand]
+        if declared and isinstance(operand, Symbol) and "." not in operand.name:
+            axes = "xyzw"[: declared.variable.lanes]
+            members = [Symbol(f"{operand.name}.{axis}") for axis in axes] if axes[1:] else members
+        if count is not None and len(members) != count:
+            opcode = self.instruction.opcode
+            self.refuse(f"'{opcode}' needs {count} registers in this operand, not {len(members)}")
+        return members
+
+    def sources(self, operand: Operand, type: Type, count: int) -> list[int]:
+        return [self.source(member, type) for member in self.vector(operand, count)]
+
+    def results(self, operand: Operand, type: Type, count: int) -> list[int]:
+        return [self.result(member, type) for member in self.vector(operand, count)]
+
+    def immediate(self, operand: Operand, choices: Sequence[int]) -> int:
+        if not isinstance(operand, int) or operand not in choices:
+            wanted = listing(choices) if len(choices) < 9 else f"{choices[0]} to {choices[-1]}"
+            self.refuse(f"'{self.instruction.opcode}' needs a literal here: {wanted}")
+        return operand
+
+    def address(self, operand: Operand, space: Space) -> tuple[int, int, Space]:
+        """A register, an offset, and the space that their sum is in."""
+        if not isinstance(operand, Address) or not isinstance(operand.base, Symbol | int):
+            self.refuse(f"'{self.instruction.opcode}' needs an address, as [register + offset]")
+        base = operand.base
+        if isinstance(base, int):
+            return ZERO, base, space
+        if not isinstance(placed := self.names.get(base.name), Placed):
+            # A device function's parameters are in its frame.
+            in_frame = space is Space.PARAM and self.function is not self.program.entry
+            return (
+                self.register(Symbol(base.name), TYPES["b32"]),
+                base.offset,
+                Space.LOCAL if in_frame else space,
+            )
+        offset = placed.offset + base.offset
+        if space is Space.GENERIC:
+            return placed.base, offset + SPACE_STARTS[placed.space], space
+        if SPACES[placed.variable.space] is not (Space.SHARED if space is Space.CLUSTER else space):
+            self.refuse(f"'{base.name}' is in .{placed.variable.space}, not in this state space")
+        return placed.base, offset, placed.space
+
+    def pointer(self, operand: Operand, space: Space) -> int:
+        register, offset, _ = self.address(operand, space)
+        return self.plus(register, offset)
+
+    def address_of(self, target: Target) -> int:
+        if target not in self.program.addresses:
+            self.program.addresses[target] = self.registers.new("an address", 0)
+        return self.program.addresses[target]
+
+    def by_lane(self, value: Callable[[int], int]) -> int:
+        return self.constant(tuple(map(value, range(WARP))))
+
+    # Output.
+
+    def emit(
+        self,
+        handler: Handler,
+        results: Sequence[int] = (),
+        inputs: Sequence[int] = (),
+        controls: Sequence[int] = (),
+        **fields: Any,
+    ) -> Step:
+        """Adds a step. Its `controls` must be defined; its `inputs` may have undefined bits."""
+        fields.setdefault("flow", Flow.PURE if inputs else Flow.NONE)
+        step = Step(
+            handler,
+            results,
+            inputs,
+            controls,
+            fields,
+            self.instruction,
+            self.guard,
+            self.guard_negated,
+        )
+        self.program.steps.append(step)
+        return step
+
+    def integer(
+        self,
+        kind: Int,
+        type: Type,
+        a: int,
+        b: int = ZERO,
+        c: int = ZERO,
+        *,
+        into: int | None = None,
+        result_bits: int | None = None,
+        **fields: Any,
+    ) -> int:
+        """Emits an integer op, into a temporary unless told otherwise, and returns its result."""
+        into = self.temporary() if into is None else into
+        handler = Handler.INTEGER if kind < Int.DIV else Handler.INTEGER_BY_LANE
+        fields |= {
+            "bits": type.bits,
+            "signed": type.signed,
+            "result_bits": result_bits or type.bits,
+        }
+        self.emit(handler, [into], [a, b, c], kind=kind, **fields)
+        return into
+
+    def move(self, into: int, value: int, type: Type = B64) -> None:
+        self.integer(Int.ADD, type, value, into=into)
+
+    def plus(self, register: int, offset: int) -> int:
+        if register == ZERO:
+            return self.constant(offset)
+        return self.integer(Int.ADD, U64, register, self.constant(offset)) if offset else register
+
+    def negation(self, predicate: int) -> int:
+        return self.integer(Int.XOR, PRED, predicate, self.constant(1))
+
+    def compare(self, relation: int, type: Type, a: int, b: int, into: int | None = None) -> int:
+        return self.integer(Int.COMPARE, type, a, b, into=into, result_bits=1, immediate=relation)
+
+    def field(
+        self, value: int, start: int, bits: int, signed: bool = False, into: int | None = None
+    ) -> int:
+        """Some bits of a register, extended to 64."""
+        type = TYPES["s64" if signed else "u64"]
+        return self.integer(
+            Int.BFE, type, value, self.constant(start), self.constant(bits), into=into
+        )
+
+    def pack(self, values: Sequence[int], bits: int, into: int | None = None) -> int:
+        """Joins values that have no more than `bits` each, the first lowest."""
+        packed = values[0]
+        for index, value in enumerate(values[1:], 1):
+            last = into if index == len(values) - 1 else None
+            packed = self.integer(
+                Int.SHL, B64, value, packed, self.constant(index * bits), into=last
+            )
+        if len(values) == 1 and into is not None:
+            self.move(into, packed)
+        return packed

@@ -1,0 +1,136 @@
+"""`cp.async`, bulk copies and tensor maps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmair.isa.targets import WARP, Feature
+from mmair.isa.tensormap import MAX_RANK, TENSOR_MAP_BYTES
+from mmair.sim.decode.context import SPACES, Context, decodes
+from mmair.sim.decode.moves import (
+    COMBINES,
+    SCOPES,
+    combination,
+    emit_load,
+    emit_store,
+    hinted_operands,
+)
+from mmair.sim.decode.types import B16, B32, B64, PRED, TYPES, U32
+from mmair.sim.memory import TENSOR_MAP_MAGIC, TensorMap
+from mmair.sim.native import layout, storage
+from mmair.sim.program import ZERO, Combine, Handler, Int, Needs, Order, Queue, Space
+from mmair.sim.ptx import Address, Symbol
+
+MAX_PENDING_GROUPS = 255
+_MAP_FIELDS = {
+    "global_address": "address",
+    "rank": "last_axis",
+    "elemtype": "element",
+    "swizzle_mode": "swizzle_mode",
+    "element_stride": "steps",
+    "box_dim": "box",
+    "global_dim": "dims",
+    "global_stride": "strides",
+}
+
+
+@decodes("cp.async")
+def copy_async(context: Context) -> None:
+    context.require(Feature.CP_ASYNC)
+    sizes = (4, 8, 16) if context.need("ca cg") == "ca" else (16,)
+    context.need("shared shared::cta")
+    context.need("global")
+    target, source, size, limit = hinted_operands(context, 3, 4)
+    size = context.immediate(size, sizes)
+    read = context.constant(size)
+    if isinstance(limit, Symbol) and context.is_predicate(limit):
+        read = context.integer(Int.SELECT, U32, ZERO, read, context.source(limit, PRED))
+    elif limit is not None:
+        read = context.source(limit, U32)
+    target, offset, _ = context.address(target, Space.SHARED)
+    source, source_offset, _ = context.address(source, Space.GLOBAL)
+    fields: dict[str, Any] = {"size": size, "offset": offset, "immediate": source_offset}
+    context.emit(Handler.COPY_ASYNC, controls=[target, source, read], **fields)
+
+
+@decodes(
+    "cp.async.commit_group cp.async.wait_group cp.async.wait_all "
+    "cp.async.bulk.commit_group cp.async.bulk.wait_group"
+)
+def copy_groups(context: Context) -> None:
+    bulk, waits_for_some = "bulk" in context.name, context.name.endswith("wait_group")
+    context.require(Feature.TMA if bulk else Feature.CP_ASYNC)
+    queue = Queue.COPY
+    if bulk:
+        queue = Queue.BULK_READ if waits_for_some and context.flag("read") else Queue.BULK_WRITE
+    (pending,) = context.operands(int(waits_for_some)) or [0]
+    if not waits_for_some:
+        context.emit(Handler.ORDER, kind=Order.COMMIT, queue=queue)
+    if "wait" in context.name:
+        pending = context.immediate(pending, range(MAX_PENDING_GROUPS + 1))
+        context.emit(Handler.ORDER, kind=Order.WAIT, queue=queue, immediate=pending)
+
+
+@decodes("cp.async.bulk cp.reduce.async.bulk")
+def copy_bulk(context: Context) -> None:
+    context.require(Feature.TMA)
+    rank = 0
+    if context.flag("tensor"):
+        rank = int(context.need(f"{rank + 1}d" for rank in range(MAX_RANK))[0])
+        context.ignore("tile")
+    space = SPACES[context.need("shared::cluster shared::cta global")]
+    loads = space is not Space.GLOBAL
+    sources = "shared::cta" if not loads else "global" if rank else "global shared::cta"
+    source_space = SPACES[context.need(sources)]
+    context.need("mbarrier::complete_tx::bytes" if loads else "bulk_group")
+    multicast = space is Space.CLUSTER and context.flag("multicast::cluster")
+    fields: dict[str, Any] = {"rows": rank, "space": space, "source_space": source_space}
+    operands = hinted_operands(context, 2 + (not rank) + loads + multicast)
+    target, source = context.pointer(operands[0], space), context.pointer(operands[1], source_space)
+    tensor: Address = operands[loads]
+    extents = context.sources(tensor.coordinates if rank else operands[2], B32, rank or 1)
+    receivers = context.source(operands.pop(), B16) if multicast else ZERO
+    barrier = context.pointer(operands[-1], Space.CLUSTER) if loads else ZERO
+    if "reduce" in context.name and rank:
+        fields |= {"kind": Combine[context.need(COMBINES).upper()], "strong": True}
+    elif "reduce" in context.name:
+        type = context.type("b32 b64 u32 u64 s32 s64 f16 bf16 f32 f64")
+        fields |= combination(context, COMBINES, type) | {"strong": True}
+    controls = [target, source, barrier, receivers, *extents]
+    context.emit(Handler.COPY_BULK, controls=controls, collective=multicast, **fields)
+
+
+@decodes("tensormap.replace.tile")
+def edit_tensor_map(context: Context) -> None:
+    context.require(Feature.TMA)
+    name = context.need([*_MAP_FIELDS, "interleave_layout", "fill_mode"])
+    context.need("b1024")
+    type, space = context.type("b32 b64"), context.space()
+    if name not in _MAP_FIELDS:
+        if context.operands(2)[1] != 0:
+            context.unknown(f"a tensor map's {name} other than 0")
+        return
+    hint, offset = layout(TensorMap)[0][_MAP_FIELDS[name]]
+    dtype, length, _ = storage(hint)
+    place, *axis, value = context.operands(3 if length > 1 else 2)
+    offset += context.immediate(axis[0], range(MAX_RANK)) * dtype.itemsize if axis else 0
+    base, start, space = context.address(place, space)
+    stored = TYPES[f"b{8 * dtype.itemsize}"]
+    emit_store(context, [context.source(value, type)], stored, base, start + offset, space)
+    emit_store(context, [context.constant(TENSOR_MAP_MAGIC)], B64, base, start, space)
+
+
+@decodes("tensormap.cp_fenceproxy")
+def publish_tensor_map(context: Context) -> None:
+    context.require(Feature.TMA)
+    context.ignore(f"global shared::cta tensormap::generic release sync aligned {SCOPES}")
+    target, source, size = context.operands(3)
+    context.immediate(size, [TENSOR_MAP_BYTES])
+    share, word = context.by_lane(lambda lane: lane * TENSOR_MAP_BYTES // WARP), context.temporary()
+    source = context.integer(Int.ADD, B64, context.pointer(source, Space.SHARED), share)
+    target = context.integer(Int.ADD, B64, context.pointer(target, Space.GLOBAL), share)
+    everyone = [context.constant(-1)]
+    context.emit(Handler.WARP_BARRIER, controls=everyone, needs=Needs.WARP)
+    emit_load(context, [word], B32, source, 0, Space.SHARED)
+    emit_store(context, [word], B32, target, 0, Space.GLOBAL)
+    context.emit(Handler.WARP_BARRIER, controls=everyone)

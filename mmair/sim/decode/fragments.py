@@ -1,0 +1,91 @@
+"""Where the elements of a tensor-core product are, as tables for the engine."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+from attrs import frozen
+from numpy.typing import NDArray
+
+from mmair.isa.elements import Element
+from mmair.isa.layouts import LaneLayout
+from mmair.isa.mma import WGMMA_K_BITS, MmaShape
+from mmair.isa.targets import WARP
+
+QUAD_PAIRS = 4
+
+
+@frozen(eq=False)
+class Placement:
+    """A `Matrix`, before it is laid out in memory."""
+
+    element: Element
+    slot_bits: int
+    places: NDArray[np.int64]
+    registers: int
+
+
+@frozen
+class Contraction:
+    """A `Product`, before the card is known."""
+
+    shape: MmaShape
+    a: Placement
+    b: Placement
+    c: Placement
+    d: Placement
+    scales: tuple[Placement, ...] = ()
+    xor: bool = False
+    saturates: bool = False
+    quad_pair: bool = False
+    wgmma: bool = False
+    a_transposed: bool = False
+    b_transposed: bool = False
+    sign: int = 1
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.shape.m * self.shape.n * self.shape.k
+
+
+def _element_numbers(layout: LaneLayout, quad_pair: bool) -> NDArray[np.int64]:
+    """For each lane and slot, the element's number, counting row by row. The four products of a
+    quad-pair instruction follow one another."""
+    rows, columns = layout.shape
+    numbers: NDArray[np.int64] = np.array(layout.table()) @ (columns, 1)
+    return numbers + quad_pair * (np.arange(WARP)[:, None] // 4 % QUAD_PAIRS) * rows * columns
+
+
+@cache
+def in_registers(
+    element: Element, slot_bits: int, layout: LaneLayout, quad_pair: bool = False
+) -> Placement:
+    """Registers are staged one after another, with 64 bits for each lane."""
+    numbers = _element_numbers(layout, quad_pair)
+    lanes, slots = np.indices(numbers.shape)
+    registers, parts = np.divmod(slots, max(32 // slot_bits, 1))
+    bits = (registers * WARP + lanes) * 64 + parts * slot_bits
+    # Where lanes hold the same element, the first of them counts.
+    firsts = np.unique(numbers, return_index=True)[1]
+    return Placement(element, slot_bits, bits.ravel()[firsts], int(registers.max()) + 1)
+
+
+@cache
+def into_registers(element: Element, layout: LaneLayout, quad_pair: bool = False) -> Placement:
+    numbers = _element_numbers(layout, quad_pair)
+    return Placement(
+        element, element.bits, numbers.T.ravel(), numbers.shape[1] // max(32 // element.bits, 1)
+    )
+
+
+@cache
+def in_shared(element: Element, extent: int, is_b: bool, transposed: bool) -> Placement:
+    """A wgmma operand with `extent` rows of M or columns of N, staged with no gaps."""
+    across, k = np.indices((extent, WGMMA_K_BITS // element.bits))
+    bits = (
+        (k * extent + across) * element.bits
+        if transposed
+        else across * WGMMA_K_BITS + k * element.bits
+    )
+    return Placement(element, element.bits, (bits.T if is_b else bits).ravel(), 0)

@@ -1,0 +1,321 @@
+"""Whole functions: where variables live, scopes, branches and calls.
+
+Each call has a frame in local memory: the return address, the results, the parameters, and then
+the function's own variables.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from mmair.errors import ParseError
+from mmair.sim.decode.context import SPACES, Context, Declared, Placed, Program, Target, decodes
+from mmair.sim.decode.moves import emit_load, emit_store
+from mmair.sim.decode.types import B32, B64, TYPES, U32, U64
+from mmair.sim.memory import SHARED_START, VARIABLES_WINDOW, window_start
+from mmair.sim.program import EQUAL, ZERO, Control, Handler, Int, Space
+from mmair.sim.ptx import (
+    BranchTargets,
+    Function,
+    Instruction,
+    Label,
+    Module,
+    Operand,
+    Scope,
+    Symbol,
+    Variable,
+    lay_out,
+)
+
+SLOT = 16
+RECURSION_BYTES = 32 * 1024
+"""The stack of a thread that can recurse."""
+HOST_FUNCTIONS = {"vprintf": 2, "__assertfail": 5}
+"""With their numbers of arguments."""
+
+
+def decode(module: Module, entry: Function) -> Program:
+    program = Program(module, entry)
+    functions, variables = module.reach(entry)
+    functions = [function for function in functions if function.body]
+    program.functions = {function.name: Target() for function in functions}
+    program.start = program.functions[entry.name]
+    placed = _place_variables(program, variables)
+    stack = program.registers.new("the stack pointer", 64) if functions[1:] else ZERO
+    # No function starts at 0, so that a null pointer is none.
+    Context(program, entry).emit(Handler.CONTROL, kind=Control.TRAP)
+    # Callees come first: the lowest pc runs first, so a call ends before the other lanes go on.
+    for function in reversed(functions):
+        context = Context(program, function)
+        context.stack = stack
+        _Body(context, placed).decode()
+    return program
+
+
+def _place_variables(program: Program, variables: list[Variable]) -> dict[int, Placed]:
+    """Places all that is not in a frame. The result is keyed by the `id` of the declaration."""
+    placed = {}
+    for space, start in (
+        ("shared", SHARED_START),
+        ("global", window_start(VARIABLES_WINDOW)),
+        ("const", 0),
+    ):
+        members = [each for each in variables if each.space == space and each.size]
+        offsets, size = lay_out(members)
+        for each, offset in zip(members, offsets):
+            placed[id(each)] = Placed(each, SPACES[space], start + offset)
+        if space == "shared":
+            dynamic = [each for each in variables if each.space == space and not each.size]
+            align = max((each.align for each in dynamic), default=1)
+            program.dynamic_shared_start = SHARED_START + size + -size % align
+            for each in dynamic:
+                placed[id(each)] = Placed(each, Space.SHARED, program.dynamic_shared_start)
+    program.memory = list(placed.values())
+    for name, variable in program.module.variables.items():
+        if id(variable) in placed:
+            program.variables[name] = placed[id(variable)]
+    return placed
+
+
+def _slots(sizes: Iterable[int], start: int = SLOT) -> list[int]:
+    """The offset of each object in a frame, and then the end."""
+    offsets = [start]
+    for size in sizes:
+        offsets.append(offsets[-1] + size + -size % SLOT)
+    return offsets
+
+
+class _Body:
+    def __init__(self, context: Context, placed: dict[int, Placed]) -> None:
+        self.context = context
+        self.placed = placed
+        self.declared: list[Declared] = []
+
+    def decode(self) -> None:
+        context = self.context
+        program, function = context.program, context.function
+        assert function.body
+        is_kernel = function is program.entry
+        own = [each for each in function.body.walk() if isinstance(each, Variable)]
+        header = [] if is_kernel else [*function.results, *function.params]
+        in_frame = [*header, *(each for each in own if each.space in ("local", "param"))]
+        offsets = _slots((each.size for each in in_frame), 0 if is_kernel else SLOT)
+        for variable, offset in zip(in_frame, offsets):
+            self.placed[id(variable)] = Placed(variable, Space.LOCAL, offset, context.stack)
+        context.frame_bytes = offsets[-1]
+        recurses = not is_kernel and self.may_recurse()
+        if recurses:
+            count = sum(
+                each.lanes * (each.family or 1) for each in (*header, *own) if each.space == "reg"
+            )
+            context.frame_bytes += SLOT * (count // 2 + 1)
+        program.local_bytes += RECURSION_BYTES * recurses + context.frame_bytes
+        if is_kernel:
+            for variable, offset in zip(function.params, lay_out(function.params)[0]):
+                context.names[variable.name] = Placed(variable, Space.PARAM, offset)
+            program.start.pc = len(program.steps)
+            if context.stack != ZERO:
+                context.move(context.stack, ZERO)
+        for variable in header:
+            self.declare(variable)
+        body = Target(len(program.steps))
+        self.scope(function.body)
+        context.begin(Instruction("ret", (), None, function.location))
+        if is_kernel:
+            context.emit(Handler.CONTROL, kind=Control.EXIT)
+        else:
+            self.enter_and_leave(body, offsets, recurses)
+
+    def may_recurse(self) -> bool:
+        module, function = self.context.program.module, self.context.function
+        for callee in module.reach(function)[0]:
+            for statement in callee.body.walk() if callee.body else ():
+                if isinstance(statement, Instruction) and statement.opcode.startswith("call"):
+                    called = next((op for op in statement.operands if isinstance(op, Symbol)), None)
+                    if called and (
+                        called.name == function.name or called.name not in module.functions
+                    ):
+                        return True
+        return False
+
+    def enter_and_leave(self, body: Target, offsets: list[int], recurses: bool) -> None:
+        """A function has one set of registers, so one that may recurse saves them in its frame."""
+        context = self.context
+        function, steps, stack = context.function, context.program.steps, context.stack
+        header = [
+            (
+                context.register(Symbol(each.name), TYPES[each.type]),
+                offset,
+                each in function.results,
+            )
+            for each, offset in zip((*function.results, *function.params), offsets)
+            if each.space == "reg"
+        ]
+        registers = [number for each in self.declared for number in each.numbers.values()]
+        saved = [(number, offsets[-1] + 8 * i) for i, number in enumerate(registers) if recurses]
+
+        context.epilogue.pc = len(steps)
+        for register, offset, is_result in header:
+            if is_result:
+                emit_store(context, [register], B64, stack, offset, Space.LOCAL)
+        for register, offset in saved:
+            emit_load(context, [register], B64, stack, offset, Space.LOCAL)
+        emit_load(context, [back := context.temporary()], B64, stack, 0, Space.LOCAL)
+        context.emit(Handler.CONTROL, controls=[back], kind=Control.JUMP)
+
+        context.program.functions[function.name].pc = len(steps)
+        for register, offset in saved:
+            emit_store(context, [register], B64, stack, offset, Space.LOCAL)
+        for register, offset, is_result in header:
+            if not is_result:
+                emit_load(context, [register], B64, stack, offset, Space.LOCAL)
+        context.emit(Handler.CONTROL, kind=Control.BRANCH, immediate=body)
+
+    def declare(self, variable: Variable) -> None:
+        names = self.context.names
+        if variable.space == "reg":
+            self.declared.append(Declared(variable))
+            names[variable.name + ("" if variable.family is None else "<>")] = self.declared[-1]
+        elif id(variable) in self.placed:
+            names[variable.name] = self.placed[id(variable)]
+
+    def scope(self, scope: Scope) -> None:
+        context = self.context
+        context.names = context.names.new_child()
+        labels = {}
+        for statement in scope.statements:
+            if isinstance(statement, Label):
+                if statement.name in labels:
+                    raise ParseError(f"'{statement.name}' is defined twice", statement.location)
+                context.names[statement.name] = labels[statement.name] = Target()
+            elif isinstance(statement, BranchTargets):
+                context.names[statement.name] = statement
+        for statement in scope.statements:
+            if isinstance(statement, Instruction):
+                context.decode(statement)
+            elif isinstance(statement, Label):
+                labels[statement.name].pc = len(context.program.steps)
+            elif isinstance(statement, Variable):
+                self.declare(statement)
+            elif isinstance(statement, Scope):
+                self.scope(statement)
+        context.names = context.names.parents
+
+
+def _label(context: Context, operand: Operand) -> Target:
+    found = context.names.get(operand.name) if isinstance(operand, Symbol) else None
+    if not isinstance(found, Target):
+        context.refuse(f"there is no label '{getattr(operand, 'name', operand)}' in this scope")
+    return found
+
+
+@decodes("bra")
+def branch(context: Context) -> None:
+    context.ignore("uni")
+    target = _label(context, context.only_operand())
+    context.emit(Handler.CONTROL, kind=Control.BRANCH, immediate=target)
+
+
+@decodes("brx.idx")
+def indexed_branch(context: Context) -> None:
+    context.ignore("uni")
+    index, name = context.operands(2)
+    table = context.names.get(getattr(name, "name", ""))
+    if not isinstance(table, BranchTargets):
+        context.refuse("'brx.idx' needs the name of a .branchtargets list")
+    index, target = context.source(index, U32), ZERO
+    for number, label in enumerate(table.labels):
+        chosen = context.compare(EQUAL, U32, index, context.constant(number))
+        place = context.address_of(_label(context, Symbol(label)))
+        target = context.integer(Int.SELECT, B32, place, target, chosen)
+    context.emit(Handler.CONTROL, controls=[target], kind=Control.JUMP)
+
+
+@decodes("ret exit trap brkpt")
+def leave(context: Context) -> None:
+    context.ignore("uni")
+    context.operands(0)
+    if context.name == "ret" and context.function is not context.program.entry:
+        context.emit(Handler.CONTROL, kind=Control.BRANCH, immediate=context.epilogue)
+    else:
+        context.emit(
+            Handler.CONTROL, kind=Control.EXIT if context.name in "ret exit" else Control.TRAP
+        )
+
+
+def _in_frame(context: Context, operand: Operand) -> Placed | None:
+    found = context.names.get(operand.name) if isinstance(operand, Symbol) else None
+    return found if isinstance(found, Placed) and found.space is Space.LOCAL else None
+
+
+def _copy_in_frame(context: Context, target: int, source: int, size: int) -> None:
+    word = context.temporary()
+    for offset in range(0, size, 8):
+        emit_load(context, [word], B64, context.stack, source + offset, Space.LOCAL)
+        emit_store(context, [word], B64, context.stack, target + offset, Space.LOCAL)
+
+
+def _argument(context: Context, operand: Operand) -> int:
+    if placed := _in_frame(context, operand):
+        type = U64.resized(8 * min(placed.variable.size, 8))
+        emit_load(
+            context, [value := context.temporary()], type, placed.base, placed.offset, placed.space
+        )
+        return value
+    return context.source(operand, B64 if isinstance(operand, int) else TYPES["b8"])
+
+
+def _call_host(
+    context: Context, name: str, results: Sequence[Operand], arguments: Sequence[Operand]
+) -> None:
+    if len(arguments) != HOST_FUNCTIONS[name]:
+        context.refuse(f"'{name}' takes {HOST_FUNCTIONS[name]} arguments, not {len(arguments)}")
+    given, returned = [_argument(context, each) for each in arguments], context.temporary()
+    context.emit(Handler.CONTROL, [returned], controls=given, kind=Control.HOST).host = name
+    for result in results:
+        if placed := _in_frame(context, result):
+            emit_store(context, [returned], B32, placed.base, placed.offset, placed.space)
+        else:
+            context.move(context.result(result, B32), returned)
+
+
+@decodes("call")
+def call(context: Context) -> None:
+    context.ignore("uni")
+    operands = [each for each in context.operands(1, 4) if each is not None]
+    results = operands.pop(0) if isinstance(operands[0], tuple) else ()
+    if not operands or not isinstance(callee := operands.pop(0), Symbol):
+        context.refuse("'call' needs a function or a register")
+    arguments = operands[0] if operands and isinstance(operands[0], tuple) else ()
+    declared = context.program.module.functions.get(callee.name)
+    if declared and not declared.body:
+        if callee.name not in HOST_FUNCTIONS:
+            context.unknown(f"the external function '{callee.name}'")
+        return _call_host(context, callee.name, results, arguments)
+    if declared and (len(results), len(arguments)) != (len(declared.results), len(declared.params)):
+        counts = f"{len(declared.params)} parameters and {len(declared.results)} results"
+        context.refuse(f"'{callee.name}' has {counts}")
+    if context.stack == ZERO:
+        context.refuse(f"'{callee.name}' is not a function with a body")
+
+    stack, frame = context.stack, context.frame_bytes
+    passed = [(each, _in_frame(context, each)) for each in (*results, *arguments)]
+    slots = _slots((placed.variable.size if placed else 8 for _, placed in passed), frame + SLOT)
+    for (operand, placed), slot in list(zip(passed, slots))[len(results) :]:
+        if placed:
+            _copy_in_frame(context, slot, placed.offset, placed.variable.size)
+        else:
+            emit_store(context, [_argument(context, operand)], B64, stack, slot, Space.LOCAL)
+    back, target = Target(), context.source(callee, B32)
+    emit_store(context, [context.address_of(back)], B64, stack, frame, Space.LOCAL)
+    context.integer(Int.ADD, U64, stack, context.constant(frame), into=stack)
+    context.emit(Handler.CONTROL, controls=[target], kind=Control.JUMP)
+    back.pc = len(context.program.steps)
+    context.integer(Int.SUB, U64, stack, context.constant(frame), into=stack)
+    for (operand, placed), slot in zip(passed[: len(results)], slots):
+        if placed:
+            _copy_in_frame(context, placed.offset, slot, placed.variable.size)
+        else:
+            emit_load(
+                context, [context.result(operand, TYPES["b8"])], B64, stack, slot, Space.LOCAL
+            )

@@ -1,0 +1,375 @@
+"""Tensor-core instructions, and those that move their fragments."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from mmair.isa.elements import Element
+from mmair.isa.layouts import LaneLayout, Role, mma_layout, quad_pair_layout, scale_layout
+from mmair.isa.matrix_moves import LdMatrixForm, MatrixMoveForm, StMatrixForm
+from mmair.isa.mma import MMA_FORMS, WGMMA_FORMS, WGMMA_M, MmaForm, MmaShape
+from mmair.isa.swizzle import CHUNK
+from mmair.isa.targets import WARP, WARPGROUP, Feature
+from mmair.sim.decode.context import Context, decodes
+from mmair.sim.decode.fragments import (
+    QUAD_PAIRS,
+    Contraction,
+    Placement,
+    in_registers,
+    in_shared,
+    into_registers,
+)
+from mmair.sim.decode.moves import ROW_BITS, emit_load, emit_store, require_aligned
+from mmair.sim.decode.types import B16, B32, B64, PRED, TYPES, U32, U64, Type
+from mmair.sim.decode.warps import emit_shuffle
+from mmair.sim.program import Control, Flow, Group, Handler, Int, Needs, Shuffle
+from mmair.sim.ptx import Operand
+
+_ELEMENTS = " ".join(Element.__members__)
+_WMMA_SIXTEEN = ("m16n16k16", "m8n32k16", "m32n8k16")
+_WMMA_SHAPES = {
+    **dict.fromkeys((Element.f16, Element.bf16, Element.s8, Element.u8), _WMMA_SIXTEEN),
+    **dict.fromkeys((Element.s4, Element.u4), ("m8n8k32",)),
+    Element.tf32: ("m16n16k8",),
+    Element.f64: ("m8n8k4",),
+    Element.b1: ("m8n8k128",),
+}
+_WMMA_FEATURES = {Element.f16: Feature.WMMA_F16} | dict.fromkeys(
+    (Element.bf16, Element.tf32, Element.f64), Feature.WMMA_BF16
+)
+_WMMA_F16_REGISTERS = 8
+"""An f16 A or B fragment repeats its elements until it has this many."""
+
+
+def _synchronous(context: Context) -> None:
+    context.need("sync")
+    context.ignore("aligned")
+
+
+def _shape(context: Context) -> MmaShape:
+    word = context.take([word for word in context.words if MmaShape.parse(word)])
+    return MmaShape.parse(word) or context.refuse(f"'{context.name}' needs a shape, as .m16n8k16")
+
+
+def _elements(context: Context, count: int) -> list[Element]:
+    return [context.type(_ELEMENTS).element for _ in range(count)]
+
+
+def _register_type(element: Element) -> Type:
+    return B64 if element.bits == 64 else B32
+
+
+def _popc(context: Context) -> str | None:
+    return context.need("xor and") if context.flag("popc") else None
+
+
+def _emit_product(
+    context: Context, product: Contraction, operands: list[Any], scales: list[int], copies: int = 0
+) -> None:
+    d, *given = operands
+    inputs = []
+    for operand, matrix in zip(given, (product.a, product.b, product.c)):
+        count = copies if copies and matrix is not product.c else matrix.registers
+        type = (
+            TYPES[matrix.element.name]
+            if matrix.element.bits >= 32 and matrix.element.is_float
+            else B32
+        )
+        inputs += context.sources(operand, type, count)[: matrix.registers]
+    results = context.results(d, _register_type(product.d.element), product.d.registers)
+    context.emit(Handler.MMA, results, inputs + scales, product=product, needs=Needs.WARP)
+
+
+def _mma_form(context: Context, shape: MmaShape, a: Element, b: Element, d: Element) -> MmaForm:
+    kind = context.take([word for word in context.words if word.startswith("kind::")])[6:] or None
+    popc, scale = _popc(context), None
+    if context.flag("block_scale"):
+        blocks = context.take("scale_vec::1X scale_vec::2X scale_vec::4X")[-2:-1]
+        default = {"mxf8f6f4": 1, "mxf4": 2}.get(kind or "", 0)
+        scale = (*_elements(context, 1), int(blocks or default))
+    for form in MMA_FORMS:
+        scaling = form.scale and (form.scale.element, form.scale.blocks)
+        same = (form.shape, form.accumulator, form.popc, form.kind, scaling) == (
+            shape,
+            d,
+            popc,
+            kind,
+            scale,
+        )
+        if same and a in form.inputs and b in form.inputs:
+            return form
+    context.unknown(f"the instruction '{context.instruction.opcode}'")
+
+
+@decodes("mma.sync.aligned")
+def mma(context: Context) -> None:
+    shape, orders = _shape(context), (context.need("row col"), context.need("row col"))
+    d, a, b, c = _elements(context, 4)
+    form = _mma_form(context, shape, a, b, d)
+    context.require(form.feature)
+    quad_pair, bits = form.is_quad_pair, form.slot_bits
+    if (orders != ("row", "col") or c is not d) and not (quad_pair and c in (d, Element.f16)):
+        context.refuse(
+            "only the f16 m8n8k4 shape takes orders other than .row.col, or a C unlike D"
+        )
+    if a is Element.f64:
+        context.ignore("rn")
+
+    def layout(role: Role, bits: int, k_major: bool = True) -> LaneLayout:
+        return (
+            quad_pair_layout(role, bits, k_major)
+            if quad_pair
+            else mma_layout(role, shape.of(role), bits)
+        )
+
+    operands = context.operands(8 if form.scale else 4)
+    scales, selected = [], []
+    for role, (data, selectors) in (
+        zip((Role.A, Role.B), (operands[4:6], operands[6:])) if form.scale else ()
+    ):
+        assert form.scale
+        scales.append(in_registers(form.scale.element, 8, scale_layout(role, form.scale.blocks)))
+        selected += [*context.sources(data, B32, 1), *context.sources(selectors, B16, 2)]
+    product = Contraction(
+        shape._replace(m=shape.m * QUAD_PAIRS) if quad_pair else shape,
+        in_registers(a, bits, layout(Role.A, bits, orders[0] == "row"), quad_pair),
+        in_registers(b, bits, layout(Role.B, bits, orders[1] == "col"), quad_pair),
+        in_registers(c, c.bits, layout(Role.ACC, c.bits), quad_pair),
+        into_registers(d, layout(Role.ACC, d.bits), quad_pair),
+        tuple(scales),
+        xor=form.popc == "xor",
+        saturates=d is Element.s32 and context.flag("satfinite"),
+        quad_pair=quad_pair,
+    )
+    _emit_product(context, product, operands, selected)
+
+
+def _fragment(role: Role, shape: MmaShape, element: Element) -> Placement:
+    return in_registers(element, element.bits, mma_layout(role, shape.of(role), element.bits))
+
+
+def _check_wmma(context: Context, shape: MmaShape, element: Element) -> None:
+    if str(shape) not in _WMMA_SHAPES.get(element, ()):
+        context.unknown(f"wmma of shape {shape} on {element}")
+    context.require(_WMMA_FEATURES.get(element, Feature.WMMA_S8))
+
+
+@decodes("wmma.mma")
+def wmma(context: Context) -> None:
+    """A fragment's layout is not documented. Here it is that of `mma.sync`, for either order."""
+    _synchronous(context)
+    context.ignore("row col rn")
+    shape, popc = _shape(context), _popc(context)
+    if sum(word in Element.__members__ for word in context.words) == 2:
+        (d, c), a, b = _elements(context, 2), Element.f16, Element.f16
+    else:
+        d, a, b, c = _elements(context, 4)
+    _check_wmma(context, shape, a)
+    sums = {form.accumulator for form in MMA_FORMS if {a, b} <= set(form.inputs)}
+    if not {c, d} <= sums or (popc is None) == (a is Element.b1):
+        context.unknown(f"the instruction '{context.instruction.opcode}'")
+    product = Contraction(
+        shape,
+        _fragment(Role.A, shape, a),
+        _fragment(Role.B, shape, b),
+        _fragment(Role.ACC, shape, c),
+        into_registers(d, mma_layout(Role.ACC, shape.of(Role.ACC), d.bits)),
+        xor=popc == "xor",
+        saturates=d is Element.s32 and context.flag("satfinite"),
+    )
+    _emit_product(
+        context, product, context.operands(4), [], _WMMA_F16_REGISTERS * (a is Element.f16)
+    )
+
+
+@decodes("wmma.load.a wmma.load.b wmma.load.c wmma.store.d")
+def wmma_move(context: Context) -> None:
+    _synchronous(context)
+    role, stores = (
+        {"a": Role.A, "b": Role.B}.get(context.name[-1], Role.ACC),
+        "store" in context.name,
+    )
+    shape, by_rows, (element,) = (
+        _shape(context),
+        context.need("row col") == "row",
+        _elements(context, 1),
+    )
+    if role is not Role.ACC:
+        _check_wmma(context, shape, element)
+    elif not any(str(shape) in shapes for shapes in _WMMA_SHAPES.values()) or element.bits < 16:
+        context.unknown(f"wmma of shape {shape} on {element}")
+    layout, bits = mma_layout(role, shape.of(role), element.bits), element.bits
+    *operands, stride = context.operands(2, 3)
+    data, place = operands[:: -1 if stores else 1]
+    base, offset, space = context.address(place, context.space())
+    base, stride = (
+        context.plus(base, offset),
+        context.source(layout.shape[by_rows] if stride is None else stride, U32),
+    )
+    pitch = context.integer(Int.MAD, U64, stride, context.constant(bits), immediate=3)
+    context.emit(Handler.CONTROL, kind=Control.NOTHING, needs=Needs.WARP)
+    require_aligned(context, base, CHUNK)
+    require_aligned(context, pitch, CHUNK)
+
+    def along(place: tuple[int, int]) -> tuple[int, int]:
+        """A line of memory, and a byte in it."""
+        return place[not by_rows], place[by_rows] * bits // 8
+
+    lines, starts = map(context.constant, zip(*(along(layout.origin(n)) for n in range(WARP))))
+    corner = context.integer(
+        Int.MAD, U64, lines, pitch, context.integer(Int.ADD, U64, base, starts)
+    )
+    # A register's elements are neighbours along K, or along N in an accumulator.
+    parts = max(32 // bits, 1)
+    pieces = 1 if by_rows == (role is not Role.B) else parts
+    if bits < 8 and pieces > 1:
+        context.refuse(f"wmma on {element} needs a .row A and a .col B")
+    whole = _register_type(element)
+    piece, count = TYPES[f"b{whole.bits // pieces}"], len(layout.slots) // parts
+    listed = _WMMA_F16_REGISTERS if element is Element.f16 and role is not Role.ACC else count
+    registers = (context.sources if stores else context.results)(data, whole, listed)
+    for index, register in enumerate(registers):
+        if index >= count:
+            context.move(register, registers[index % count])
+            continue
+        values = [register] if pieces == 1 else [context.temporary() for _ in range(pieces)]
+        for part, value in enumerate(values):
+            line, start = along(layout.slots[index * parts + part])
+            address = context.integer(Int.MAD, U64, context.constant(line), pitch, corner)
+            if stores and pieces > 1:
+                context.field(register, part * bits, bits, into=value)
+            (emit_store if stores else emit_load)(context, [value], piece, address, start, space)
+        if pieces > 1 and not stores:
+            context.pack(values, bits, register)
+
+
+@cache
+def _row_places(form: MatrixMoveForm, count: int, transposed: bool) -> dict[str, Any]:
+    table = form.layout(count, transposed).table()
+    # Untransposed, the two halves of a register are neighbours, and move as one.
+    merged = 2 if form.element_bits == 16 and not transposed else 1
+    places = tuple(
+        table[lane][slot][0] * ROW_BITS + table[lane][slot][1] * form.element_bits
+        for slot in range(0, len(table[0]), merged)
+        for lane in range(WARP)
+    )
+    return {
+        "places": places,
+        "bits": form.element_bits * merged,
+        "parts": 32 // form.slot_bits // merged,
+    }
+
+
+@decodes("ldmatrix stmatrix")
+def move_matrices(context: Context) -> None:
+    _synchronous(context)
+    stores = context.name == "stmatrix"
+    count, transposed, space = (
+        int(context.need("x1 x2 x4")[1]),
+        context.flag("trans"),
+        context.space(),
+    )
+    forms: list[LdMatrixForm | StMatrixForm] = [*(StMatrixForm if stores else LdMatrixForm)]
+    form = next((form for form in forms if set(context.words) == set(form.value.split("."))), None)
+    if (
+        not form
+        or not form.admits_matrix_count(count)
+        or not form.transposition().admits(transposed)
+    ):
+        context.unknown(f"the instruction '{context.instruction.opcode}'")
+    context.words.clear()
+    context.require(form.feature)
+    data, place = context.operands(2)[:: -1 if stores else 1]
+    base, offset, space = context.address(place, space)
+    fields = {"rows": count * form.rows, "size": CHUNK, "offset": offset, "space": space}
+    fields |= _row_places(form, count, transposed) | {"flow": Flow.OWN, "needs": Needs.WARP}
+    registers = count * form.registers_per_matrix()
+    if stores:
+        context.emit(Handler.STORE, [], context.sources(data, B32, registers), [base], **fields)
+    else:
+        results = context.results(data, B32, registers)
+        context.emit(Handler.LOAD, results, [], [base], result_bits=32, collective=True, **fields)
+
+
+@decodes("movmatrix.sync.aligned.m8n8.trans.b16")
+def transpose(context: Context) -> None:
+    context.require(Feature.MOVMATRIX)
+    d, a = context.operands(2)
+    context.emit(Handler.CONTROL, kind=Control.NOTHING, needs=Needs.WARP)
+    halves = [context.temporary(), context.temporary()]
+    for part, half in enumerate(halves):
+        holder = context.plus(context.by_lane(lambda lane: lane % 4 * 8 + lane // 8), 4 * part)
+        controls = [holder, context.constant(WARP - 1), context.constant(2**WARP - 1)]
+        emit_shuffle(
+            context, Shuffle.IDX, [half, context.temporary()], context.source(a, B32), controls
+        )
+    selector = context.by_lane(lambda lane: 0x7632 if lane // 4 % 2 else 0x5410)
+    context.integer(Int.PRMT, B32, halves[0], halves[1], selector, into=context.result(d, B32))
+
+
+@decodes("wgmma.mma_async.sync.aligned")
+def wgmma(context: Context) -> None:
+    context.require(Feature.WGMMA)
+    shape, (d, a, b), popc = _shape(context), _elements(context, 3), _popc(context)
+    form = next(
+        (form for form in WGMMA_FORMS if {a, b} <= set(form.inputs) and d in form.accumulators),
+        None,
+    )
+    legal = form and shape.m == WGMMA_M and shape.n in form.widths and shape.k == form.k
+    if not form or not legal or popc != ("and" if a is Element.b1 else None):
+        context.unknown(f"the instruction '{context.instruction.opcode}'")
+    a_in_registers = len(context.vector(context.operands(4, 8)[1])) > 1
+    transposable = (2 - a_in_registers) * form.transposes
+    sums, left, right, accumulates, *literals = context.operands(4 + 2 * a.is_float + transposable)
+    signs = [context.immediate(each, (1, -1)) for each in literals[:2]]
+    *_, a_transposed, b_transposed = (
+        0,
+        0,
+        *(context.immediate(each, (0, 1)) for each in literals[2:]),
+    )
+    # Each warp has 16 rows, which it holds as `mma.sync` would.
+    share = shape._replace(m=WGMMA_M * WARP // WARPGROUP)
+    product = Contraction(
+        share,
+        _fragment(Role.A, share, a)
+        if a_in_registers
+        else in_shared(a, share.m, False, bool(a_transposed)),
+        in_shared(b, share.n, True, bool(b_transposed)),
+        _fragment(Role.ACC, share, d),
+        into_registers(d, mma_layout(Role.ACC, share.of(Role.ACC), d.bits)),
+        saturates=d is Element.s32 and context.flag("satfinite"),
+        wgmma=True,
+        a_transposed=bool(a_transposed),
+        b_transposed=bool(b_transposed),
+        sign=-1 if signs.count(-1) == 1 else 1,
+    )
+    inputs = context.sources(left, B32, product.a.registers) if a_in_registers else []
+    descriptors: list[Operand] = [0 if a_in_registers else left, right]
+    controls = [
+        *(context.source(each, B64) for each in descriptors),
+        context.source(accumulates, PRED),
+    ]
+    results = context.results(sums, B32, product.d.registers)
+    fields = {"kind": Group.MMA, "product": product, "flow": Flow.OWN, "needs": Needs.WARP}
+    context.emit(Handler.WARPGROUP, results, inputs, controls, **fields)
+
+
+@decodes("wgmma.fence wgmma.commit_group wgmma.wait_group")
+def wgmma_order(context: Context) -> None:
+    context.require(Feature.WGMMA)
+    _synchronous(context)
+    kind = Group[context.name.removeprefix("wgmma.").removesuffix("_group").upper()]
+    (pending,) = context.operands(int(kind is Group.WAIT)) or [0]
+    pending = context.immediate(pending, range(2**31))
+    context.emit(Handler.WARPGROUP, kind=kind, immediate=pending, needs=Needs.WARP)
+
+
+@decodes("setmaxnreg")
+def set_register_limit(context: Context) -> None:
+    context.require(Feature.SETMAXNREG)
+    _synchronous(context)
+    context.need("inc dec")
+    context.need("u32")
+    count = context.immediate(context.only_operand(), range(24, 257, 8))
+    context.emit(Handler.WARPGROUP, kind=Group.SETMAXNREG, immediate=count, needs=Needs.WARP)

@@ -1,0 +1,228 @@
+"""Loads, stores, atomics, and arithmetic on addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from mmair.isa.swizzle import CHUNK
+from mmair.isa.targets import WARP, Feature
+from mmair.sim.decode.context import Context, decodes
+from mmair.sim.decode.integers import typed
+from mmair.sim.decode.types import B32, B64, F32, FLOATS, PRED, SCALARS, U32, U64, Type
+from mmair.sim.memory import (
+    RANK_SHIFT,
+    SPACE_STARTS,
+    VARIABLES_WINDOW,
+    WINDOW_BITS,
+)
+from mmair.sim.program import EQUAL, GREATER, ZERO, Combine, Control, Flow, Handler, Int, Space
+from mmair.sim.ptx import Operand
+
+SCOPES = "cta cluster gpu sys"
+CACHE_HINTS = (
+    "ca cg cs lu cv wb wt nc L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last "
+    "L1::no_allocate L2::evict_normal L2::evict_first L2::evict_last L2::64B L2::128B L2::256B"
+)
+COMBINES = "add min max and or xor inc dec"
+ROW_BITS = 8 * CHUNK
+
+
+def ordering(context: Context, default: str) -> dict[str, Any]:
+    """Scopes are taken to be wide enough."""
+    context.ignore(f"{SCOPES} mmio")
+    word = context.take("weak volatile relaxed acquire release acq_rel sc") or default
+    return {
+        "strong": word != "weak",
+        "acquires": word in ("acquire", "acq_rel", "sc"),
+        "releases": word in ("release", "acq_rel", "sc"),
+    }
+
+
+def hinted_operands(context: Context, least: int, most: int | None = None) -> list[Any]:
+    """The operands, without the cache policy that may come last."""
+    context.ignore(CACHE_HINTS)
+    hinted = context.flag("L2::cache_hint")
+    given = [
+        each
+        for each in context.operands(least + hinted, (most or least) + hinted)
+        if each is not None
+    ]
+    if hinted:
+        context.source(given.pop(), B64)
+    return [*given, *[None] * ((most or least) - len(given))]
+
+
+@cache
+def _in_order(count: int, bits: int) -> tuple[int, ...]:
+    return tuple(lane * ROW_BITS + index * bits for index in range(count) for lane in range(WARP))
+
+
+def _plain_move(type: Type, count: int, offset: int, space: Space) -> dict[str, Any]:
+    return {
+        "flow": Flow.OWN,
+        "places": _in_order(count, type.bits),
+        "bits": type.bits,
+        "parts": 1,
+        "rows": WARP,
+        "size": count * type.bits // 8,
+        "offset": offset,
+        "space": space,
+    }
+
+
+def emit_load(
+    context: Context,
+    results: Sequence[int],
+    type: Type,
+    base: int,
+    offset: int,
+    space: Space,
+    **fields: Any,
+) -> None:
+    fields |= _plain_move(type, len(results), offset, space)
+    bits = min(context.registers.bits[result] for result in results) if type.signed else type.bits
+    context.emit(
+        Handler.LOAD, results, controls=[base], signed=type.signed, result_bits=bits, **fields
+    )
+
+
+def emit_store(
+    context: Context,
+    values: Sequence[int],
+    type: Type,
+    base: int,
+    offset: int,
+    space: Space,
+    **fields: Any,
+) -> None:
+    fields |= _plain_move(type, len(values), offset, space)
+    context.emit(Handler.STORE, inputs=values, controls=[base], **fields)
+
+
+def require_aligned(context: Context, value: int, alignment: int) -> None:
+    context.emit(Handler.CONTROL, controls=[value], kind=Control.REQUIRE_ALIGNED, size=alignment)
+
+
+def _vector_length(context: Context) -> int:
+    return int(context.take("v2 v4 v8")[1:] or 1)
+
+
+@decodes("ld ldu st")
+def load_or_store(context: Context) -> None:
+    stores = context.name == "st"
+    type, count = context.type(f"b8 u8 s8 {SCALARS}"), _vector_length(context)
+    fields = ordering(context, "weak")
+    data, place = hinted_operands(context, 2)[:: -1 if stores else 1]
+    base, offset, space = context.address(place, context.space())
+    registers = (context.sources if stores else context.results)(data, type, count)
+    per_chunk = ROW_BITS // type.bits
+    if count > per_chunk:
+        base, offset = context.integer(Int.ADD, U64, base, context.constant(offset)), 0
+        require_aligned(context, base, count * type.bits // 8)
+    for start in range(0, count, per_chunk):
+        chunk, at = registers[start : start + per_chunk], offset + start * type.bits // 8
+        (emit_store if stores else emit_load)(context, chunk, type, base, at, space, **fields)
+
+
+def combination(context: Context, choices: str, type: Type) -> dict[str, Any]:
+    """The fields with which the engine reduces values of this type."""
+    context.ignore("noftz")
+    name = context.need("add min max" if type.element.is_float else choices)
+    return {"kind": Combine[name.upper()], **reduced_type(type)}
+
+
+def reduced_type(type: Type) -> dict[str, Any]:
+    return {
+        "result": type.element,
+        "bits": type.part_bits,
+        "parts": type.parts,
+        "signed": type.signed,
+        "flushes_result": type is F32,
+    }
+
+
+@decodes("atom red")
+def atomic(context: Context) -> None:
+    returns = context.name == "atom"
+    type, count = context.type(f"b16 b32 b64 u32 u64 s32 s64 {FLOATS}"), _vector_length(context)
+    fields = ordering(context, "relaxed") | combination(
+        context, COMBINES + " exch cas" * returns, type
+    )
+    operands = hinted_operands(context, 2 + returns + (fields["kind"] is Combine.CAS))
+    results = (
+        context.results(operands.pop(0), type, count) if returns else [context.temporary()] * count
+    )
+    base, offset, space = context.address(operands.pop(0), context.space())
+    values = [context.sources(operand, type, count) for operand in operands]
+    size = type.bits // 8
+    if count > 1:
+        base = context.integer(Int.ADD, U64, base)
+        require_aligned(context, context.plus(base, offset), count * size)
+    for index, (result, *given) in enumerate(zip(results, *values)):
+        fields |= {"offset": offset + index * size, "size": size, "space": space}
+        context.emit(Handler.ATOMIC, [result], controls=[base, *given], flow=Flow.OWN, **fields)
+
+
+@decodes("cvta")
+def convert_address(context: Context) -> None:
+    kind = Int.SUB if context.flag("to") else Int.ADD
+    type, space = context.type("u32 u64"), context.space()
+    if space is Space.GENERIC:
+        context.refuse("'cvta' needs a state space")
+    d, a = typed(context, type, B32)
+    context.integer(kind, type, a, context.constant(SPACE_STARTS[space]), into=d)
+
+
+def _rank(context: Context, address: int) -> int:
+    """The rank of the block that a shared address, generic or not, points into."""
+    tag = context.field(address, RANK_SHIFT, 32 - RANK_SHIFT)
+    own = context.registers.special("%cluster_ctarank")
+    return context.integer(Int.SELECT, U32, context.plus(tag, -1), own, tag)
+
+
+@decodes("isspacep")
+def is_in_space(context: Context) -> None:
+    space = context.space()
+    d, a = typed(context, PRED, B64)
+    window = context.field(a, WINDOW_BITS, 64 - WINDOW_BITS)
+    if space is Space.GLOBAL:
+        context.compare(GREATER | EQUAL, U64, window, context.constant(VARIABLES_WINDOW), d)
+        return
+    inside = context.compare(
+        EQUAL, U64, window, context.constant(SPACE_STARTS[space] >> WINDOW_BITS)
+    )
+    near = context.constant(1)
+    if space is Space.SHARED:
+        near = context.compare(
+            EQUAL, U32, _rank(context, a), context.registers.special("%cluster_ctarank")
+        )
+    context.integer(Int.AND, PRED, inside, near, into=d)
+
+
+@decodes("mapa getctarank")
+def cluster_address(context: Context) -> None:
+    context.require(Feature.CLUSTER)
+    context.ignore("shared::cluster")
+    type = context.type("u32 u64")
+    if context.name == "getctarank":
+        d, a = typed(context, U32, type)
+        return context.move(d, _rank(context, a))
+    d, a, rank = typed(context, type, type, U32)
+    place = context.constant(RANK_SHIFT | 32 - RANK_SHIFT << 8)
+    context.integer(Int.BFI, type, context.plus(rank, 1), a, place, into=d)
+
+
+@decodes("prefetch prefetchu cp.async.bulk.prefetch applypriority griddepcontrol pmevent")
+def hint(context: Context) -> None:
+    """None of these changes what a kernel computes."""
+    context.words.clear()
+    context.emit(Handler.CONTROL, kind=Control.NOTHING)
+
+
+@decodes("createpolicy")
+def cache_policy(context: Context) -> None:
+    context.words.clear()
+    operand: Operand = context.operands(1, 4)[0]
+    context.move(context.result(operand, B64), ZERO)

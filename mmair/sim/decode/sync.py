@@ -1,0 +1,168 @@
+"""Barriers, mbarriers and fences."""
+
+from __future__ import annotations
+
+from mmair.isa.targets import Feature
+from mmair.sim.decode.context import Context, decodes
+from mmair.sim.decode.moves import SCOPES, ordering
+from mmair.sim.decode.types import B32, B64, PRED, U32
+from mmair.sim.program import (
+    EQUAL,
+    GREATER,
+    ZERO,
+    Control,
+    Handler,
+    Mbar,
+    Needs,
+    Order,
+    Space,
+)
+from mmair.sim.ptx import Operand
+
+
+@decodes("bar.warp.sync")
+def warp_barrier(context: Context) -> None:
+    context.emit(Handler.WARP_BARRIER, controls=[context.source(context.only_operand(), B32)])
+
+
+@decodes("bar barrier")
+def block_barrier(context: Context) -> None:
+    context.ignore("cta")
+    needs = Needs.LIVE if context.name == "bar" or context.flag("aligned") else Needs.NOBODY
+    mode = context.need("sync arrive red")
+    vote, reduction = ZERO, ""
+    if mode == "red":
+        reduction = context.need("popc and or")
+        type = context.type("u32" if reduction == "popc" else "pred")
+        d, *operands = (each for each in context.operands(3, 4) if each is not None)
+        vote = context.source(operands.pop(), PRED)
+    else:
+        operands = context.operands(1 if mode == "sync" else 2, 2)
+    number, threads, *_ = (
+        *(context.source(each, U32) for each in operands if each is not None),
+        ZERO,
+    )
+    context.emit(
+        Handler.BLOCK_ARRIVE, controls=[number, threads, vote], needs=needs, waits=mode != "arrive"
+    )
+    if mode == "sync":
+        context.emit(Handler.BLOCK_WAIT)
+    elif reduction:
+        votes, voters, result = context.temporary(), context.temporary(), context.result(d, type)
+        context.emit(Handler.BLOCK_WAIT, [votes, voters])
+        if reduction == "popc":
+            context.move(result, votes)
+        else:
+            relation, other = (EQUAL, voters) if reduction == "and" else (GREATER, ZERO)
+            context.compare(relation, U32, votes, other, result)
+
+
+@decodes("barrier.cluster")
+def cluster_barrier(context: Context) -> None:
+    context.require(Feature.CLUSTER)
+    context.operands(0)
+    handler = (
+        Handler.CLUSTER_ARRIVE if context.need("arrive wait") == "arrive" else Handler.CLUSTER_WAIT
+    )
+    needs = Needs.LIVE if context.flag("aligned") else Needs.NOBODY
+    context.emit(handler, needs=needs, **ordering(context, "acq_rel"))
+
+
+@decodes("fence membar")
+def fence(context: Context) -> None:
+    context.ignore("gl sync_restrict::shared::cta sync_restrict::shared::cluster")
+    context.ignore("mbarrier_init")
+    context.operands(0)
+    context.emit(Handler.ORDER, kind=Order.FENCE, **ordering(context, "acq_rel"))
+
+
+@decodes("fence.proxy membar.proxy")
+def proxy_fence(context: Context) -> None:
+    proxy = context.need("async alias tensormap::generic async::generic")
+    space = context.space()
+    context.ignore(
+        f"acquire release {SCOPES} sync_restrict::shared::cta sync_restrict::shared::cluster"
+    )
+    if proxy != "alias":
+        context.require(Feature.PROXY_FENCE)
+    if proxy.startswith("async") and space is not Space.GLOBAL:
+        context.emit(Handler.ORDER, kind=Order.PROXY_FENCE)
+    else:
+        context.emit(Handler.CONTROL, kind=Control.NOTHING)
+
+
+@decodes("nanosleep")
+def sleep(context: Context) -> None:
+    duration = context.source(context.only_operand(), context.type("u32"))
+    context.emit(Handler.CONTROL, controls=[duration], kind=Control.SLEEP)
+
+
+def _mbarrier(
+    context: Context,
+    kind: Mbar,
+    place: Operand,
+    result: int | None,
+    count: int,
+    size: int,
+    order: str,
+) -> None:
+    context.require(Feature.MBARRIER)
+    context.need("b64")
+    base, offset, space = context.address(place, context.space())
+    results = [context.temporary() if result is None else result]
+    fields = ordering(context, order)
+    fields |= {"kind": kind, "offset": offset, "space": space}
+    context.emit(Handler.MBARRIER, results, controls=[base, count, size], **fields)
+
+
+@decodes("mbarrier.init mbarrier.inval")
+def initialize(context: Context) -> None:
+    kind = Mbar[context.name.partition(".")[2].upper()]
+    place, count, *_ = *context.operands(2 if kind is Mbar.INIT else 1), 1
+    _mbarrier(context, kind, place, None, context.source(count, U32), ZERO, "weak")
+
+
+@decodes("mbarrier.arrive mbarrier.arrive_drop")
+def arrive(context: Context) -> None:
+    context.ignore("noComplete")
+    expects = context.flag("expect_tx")
+    state, place, amount = context.operands(2 + expects, 3)
+    amount = context.source(1 if amount is None else amount, U32)
+    count, size = (context.constant(1), amount) if expects else (amount, ZERO)
+    if expects:
+        context.require(Feature.TRANSACTION_BARRIER)
+    kind = Mbar.DROP if context.name.endswith("drop") else Mbar.ARRIVE
+    _mbarrier(context, kind, place, context.result(state, B64), count, size, "release")
+
+
+@decodes("mbarrier.expect_tx mbarrier.complete_tx")
+def transact(context: Context) -> None:
+    context.require(Feature.TRANSACTION_BARRIER)
+    place, size = context.operands(2)
+    kind = Mbar.EXPECT if "expect" in context.name else Mbar.COMPLETE
+    _mbarrier(context, kind, place, None, ZERO, context.source(size, U32), "relaxed")
+
+
+@decodes("cp.async.mbarrier.arrive")
+def arrive_after_copies(context: Context) -> None:
+    """Without `.noinc` the arrival first adds one to those pending, so it counts for nothing."""
+    count = context.constant(int(context.flag("noinc")))
+    _mbarrier(context, Mbar.COPY_ARRIVE, context.only_operand(), None, count, ZERO, "relaxed")
+
+
+@decodes("mbarrier.test_wait mbarrier.try_wait")
+def wait(context: Context) -> None:
+    tries = "try" in context.name
+    if tries:
+        context.require(Feature.TRANSACTION_BARRIER)
+    kind, type = (Mbar.TEST_PARITY, U32) if context.flag("parity") else (Mbar.TEST, B64)
+    d, place, phase, *_ = context.operands(3, 3 + tries)
+    _mbarrier(
+        context, kind, place, context.result(d, PRED), context.source(phase, type), ZERO, "acquire"
+    )
+
+
+@decodes("mbarrier.pending_count")
+def pending_count(context: Context) -> None:
+    d, state = context.operands(2)
+    context.field(context.source(state, context.type("b64")), 32, 32, into=context.result(d, U32))

@@ -1,0 +1,1 @@
+"""Executes decoded programs. Everything here but `jit` is compiled by numba."""

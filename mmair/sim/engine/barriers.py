@@ -1,0 +1,147 @@
+"""Warp, block and cluster barriers. Like the hardware, the last two count whole warps."""
+
+from __future__ import annotations
+
+from mmair.isa.targets import NAMED_BARRIERS, WARP
+from mmair.sim.engine.clocks import acquire, forget, join, release, unite
+from mmair.sim.engine.jit import routine
+from mmair.sim.engine.simd import each, first, lanes_of, popcount, where
+from mmair.sim.engine.warps import complain, hold, operand, put, values
+from mmair.sim.program import Op
+from mmair.sim.state import Barrier, Problem, Warp
+
+
+@routine
+def _meet(warp: Warp, op: Op, members: int) -> bool:
+    """Whether all the members have reached a barrier of this kind, here or on another path.
+
+    If so they all go on; if not, those that are here wait.
+    """
+    elsewhere = members & ~warp.active
+    for lane in each(elsewhere):
+        pc = warp.pcs[lane]
+        waiting = warp.stalled >> lane & 1 and warp.blocked_at[lane] == pc
+        if not (waiting and warp.machine.ops[pc].handler == op.handler):
+            hold(warp, members & warp.active)
+            return False
+    if elsewhere:
+        warp.pcs = where(elsewhere, warp.pcs + 1, where(members, warp.pc + 1, warp.pcs))
+        warp.stalled &= ~elsewhere
+        warp.diverted |= members
+    return True
+
+
+@routine
+def warp_barrier(warp: Warp, op: Op) -> None:
+    machine = warp.machine
+    left = warp.active
+    while left:
+        lane = first(left)
+        members = values(warp, op, 0)[lane] & warp.live
+        if not members >> lane & 1:
+            complain(warp, Problem.NOT_A_MEMBER, lane, 0, values(warp, op, 0)[lane])
+            return
+        left &= ~members
+        if not _meet(warp, op, members):
+            continue
+        if members == warp.live:
+            unite(warp)
+        else:
+            forget(machine, machine.common)
+            release(warp, members, machine.common)
+            acquire(warp, members, machine.common)
+
+
+@routine
+def _open_if_complete(warp: Warp, barrier: Barrier) -> None:
+    machine, block = warp.machine, warp.block
+    if barrier.arrived < (barrier.expected or block.live_warps):
+        return
+    if not barrier.expected and block.live_warps < machine.warps_per_block:
+        join(machine, barrier.gathered, block.departed)
+    for number in each(barrier.waiters):
+        waiter = block.warps[number]
+        join(machine, waiter.clocks, barrier.gathered)
+        waiter.at_barrier = False
+        waiter.votes, waiter.voters = barrier.votes, barrier.voters
+    forget(machine, barrier.gathered)
+    barrier.arrived = barrier.waiters = barrier.votes = barrier.voters = 0
+    machine.quiet_turns = 0
+
+
+@routine
+def block_arrive(warp: Warp, op: Op) -> None:
+    """The barrier's number, its count of threads or 0, and a vote."""
+    lane = first(warp.active)
+    number, threads = values(warp, op, 0)[lane], values(warp, op, 1)[lane]
+    if number >= NAMED_BARRIERS or threads % WARP:
+        complain(warp, Problem.BAD_BARRIER, lane, number, threads)
+        return
+    if not _meet(warp, op, warp.live):
+        return
+    barrier = warp.block.barriers[number]
+    everyone = warp.machine.warps_per_block
+    expected = threads // WARP
+    if barrier.arrived and (barrier.expected or everyone) != (expected or everyone):
+        complain(warp, Problem.BARRIER_COUNTS_DIFFER, lane, number, threads)
+        return
+    barrier.expected = expected
+    barrier.arrived += 1
+    barrier.votes += popcount((operand(warp, op, 2) != 0) & warp.live)
+    barrier.voters += popcount(warp.live)
+    warp.machine.quiet_turns = 0
+    if op.waits:
+        unite(warp)
+        warp.at_barrier, warp.barrier = True, number
+        barrier.waiters |= 1 << warp.number
+    release(warp, warp.live, barrier.gathered)
+    _open_if_complete(warp, barrier)
+
+
+@routine
+def block_wait(warp: Warp, op: Op) -> None:
+    """For a reduction, gives how many threads voted true and how many voted."""
+    if warp.at_barrier:
+        # The warps that it waits for may have exited since.
+        _open_if_complete(warp, warp.block.barriers[warp.barrier])
+    if warp.at_barrier:
+        hold(warp, warp.active)
+    elif op.results:
+        put(warp, op, 0, lanes_of(warp.votes))
+        put(warp, op, 1, lanes_of(warp.voters))
+
+
+@routine
+def cluster_arrive(warp: Warp, op: Op) -> None:
+    if not _meet(warp, op, warp.live):
+        return
+    if warp.cluster_arrivals > warp.cluster_waits:
+        complain(warp, Problem.CLUSTER_BARRIER_ORDER, first(warp.active), 0, 0)
+    warp.cluster_arrivals += 1
+    warp.machine.quiet_turns = 0
+    lanes = warp.live if op.releases else warp.live & warp.fenced
+    release(warp, lanes, warp.machine.cluster_barrier.gathered)
+
+
+@routine
+def _open_cluster(warp: Warp) -> bool:
+    machine = warp.machine
+    barrier = machine.cluster_barrier
+    for index in range(machine.warp_count):
+        other = machine.warps[index]
+        if other.live and other.cluster_arrivals <= barrier.generation:
+            return False
+    barrier.generation += 1
+    join(machine, barrier.released, barrier.gathered)
+    return True
+
+
+@routine
+def cluster_wait(warp: Warp, op: Op) -> None:
+    barrier = warp.machine.cluster_barrier
+    if barrier.generation <= warp.cluster_waits and not _open_cluster(warp):
+        hold(warp, warp.active)
+    elif _meet(warp, op, warp.live):
+        warp.cluster_waits += 1
+        warp.machine.quiet_turns = 0
+        acquire(warp, warp.live, barrier.released)

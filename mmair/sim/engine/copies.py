@@ -1,0 +1,237 @@
+"""Asynchronous copies. Data moves at once; the records say who may not yet rely on that."""
+
+from __future__ import annotations
+
+from mmair.isa.elements import Element
+from mmair.isa.swizzle import CHUNK, SWIZZLE_SHIFT
+from mmair.isa.targets import WARP
+from mmair.isa.tensormap import MAX_BOX, TENSOR_MAP_ALIGN, TENSOR_MAP_BYTES, TMA_SHARED_ALIGN
+from mmair.sim.engine.access import (
+    OFFSET_MASK,
+    SECTOR_SHIFT,
+    SHARED_BASE,
+    aligned,
+    block_at,
+    generic,
+    survey,
+    transfer,
+)
+from mmair.sim.engine.jit import inline, routine
+from mmair.sim.engine.mbarriers import find, settle
+from mmair.sim.engine.moves import combine, peek
+from mmair.sim.engine.races import begin, by_lane
+from mmair.sim.engine.simd import as_ints, as_u32, cast_to, each, lanes_of
+from mmair.sim.engine.warps import complain, ones, operand, signed, values
+from mmair.sim.memory import MAP_ELEMENTS, RANK_SHIFT, TENSOR_MAP_MAGIC, TensorMap
+from mmair.sim.program import Combine, Op, Queue, Space
+from mmair.sim.state import STAGE_B, Problem, Status, Warp
+
+as_tensor_map = cast_to(TensorMap)
+FIRST_TF32 = MAP_ELEMENTS.index(Element.tf32)
+ELEMENT_CODES = len(MAP_ELEMENTS)
+TF32_DROPPED = Element.f32.fraction_bits - Element.tf32.fraction_bits
+INFINITY_32 = Element.f32.encode(float("inf"))
+TARGET, SOURCE, BARRIER, MULTICAST, EXTENT = range(5)
+"""The operands of a bulk copy. The last is a size, or the first of the coordinates."""
+
+
+@routine
+def copy_async(warp: Warp, op: Op) -> None:
+    """target, source, and the bytes to read; the rest of `size` is filled with zeros."""
+    machine = warp.machine
+    reading, writing = machine.reading, machine.writing
+    begin(reading, warp, op, Space.GLOBAL, Queue.COPY)
+    begin(writing, warp, op, Space.SHARED, Queue.COPY)
+    targets = generic(warp, op, 0, Space.SHARED, op.offset)
+    sources = generic(warp, op, 1, Space.GLOBAL, op.immediate)
+    readers = (operand(warp, op, 2) != 0) & warp.active
+    if not (
+        survey(reading, sources, readers, op.size)
+        and survey(writing, targets, warp.active, op.size)
+    ):
+        return
+    for lane in each(warp.active):
+        size = values(warp, op, 2)[lane]
+        by_lane(reading, lane)
+        by_lane(writing, lane)
+        if size > op.size:
+            complain(warp, Problem.BAD_SIZE, lane, 0, size)
+            return
+        if not transfer(reading, values(warp, op, 1)[lane] + op.immediate, size, machine.stage):
+            return
+        if not transfer(writing, machine.addresses[lane], op.size, machine.stage):
+            return
+
+
+@inline
+def _round_to_tf32(warp: Warp) -> None:
+    words = as_u32(warp.machine.stage)
+    for index in each(0b1111):
+        word = words[index]
+        if word & INFINITY_32 != INFINITY_32:
+            half = (1 << TF32_DROPPED - 1) - 1 + (word >> TF32_DROPPED & 1)
+            words[index] = word + half & -(1 << TF32_DROPPED)
+
+
+@routine
+def _reduce_into(warp: Warp, op: Op, target: int, size: int) -> None:
+    """Combines the staged chunk with what its target holds."""
+    machine = warp.machine
+    access, staged, old = machine.writing, machine.stage, machine.stage + CHUNK
+    lanes = access.lanes
+    access.writes, access.lanes = False, 0
+    transfer(access, target, size, old)
+    access.writes, access.lanes = True, lanes
+    typed = machine.elements[as_tensor_map(staged + STAGE_B).element] if op.rows else op
+    mask = ones(typed.bits)
+    for place in range(0, 8 * size, typed.bits):
+        new = peek(staged, place) & mask
+        result = combine(typed, op.kind, peek(old, place) & mask, new, True) & mask
+        as_ints(staged)[place >> 6] ^= (new ^ result) << (place & 63)
+
+
+@routine
+def _move(warp: Warp, op: Op, target: int, source: int, size: int, rounds: bool) -> bool:
+    """Moves one chunk, of which only `size` bytes lie inside the tensor."""
+    machine = warp.machine
+    loads = op.space != Space.GLOBAL
+    if not transfer(machine.reading, source, size, machine.stage):
+        return False
+    if rounds:
+        _round_to_tf32(warp)
+    if op.kind != Combine.NONE:
+        _reduce_into(warp, op, target, size)
+    if size and (op.source_space == Space.GLOBAL or not loads):
+        sector = (source if loads else target) >> SECTOR_SHIFT
+        machine.reading.counters.sectors += sector != machine.addresses[0]
+        machine.addresses[0] = sector
+    return transfer(machine.writing, target, CHUNK if loads else size, machine.stage)
+
+
+@routine
+def _move_box(warp: Warp, op: Op, lane: int, shared: int) -> int:
+    """Moves the box of the staged tensor map, and returns its size in bytes."""
+    machine = warp.machine
+    tensor = as_tensor_map(machine.stage + STAGE_B)
+    loads = op.space != Space.GLOBAL
+    element = machine.elements[tensor.element].bits // 8
+    row_bytes: int = tensor.box[0] * element
+    rows = 1
+    for axis in range(op.rows):
+        coordinate = signed(values(warp, op, EXTENT + axis)[lane], 32)
+        if (axis == 0 and coordinate * element % CHUNK) or (coordinate < 0 and not loads):
+            complain(warp, Problem.BAD_COORDINATE, lane, axis, coordinate)
+            return 0
+        rows *= tensor.box[axis] if axis else 1
+    left = signed(values(warp, op, EXTENT)[lane], 32) * element
+    mask = (CHUNK << tensor.swizzle_mode) - CHUNK
+    rounds = loads and tensor.element >= FIRST_TF32
+    for row in range(rows):
+        start, inside, rest = tensor.address, tensor.dims[0] * element, row
+        for axis in range(1, op.rows):
+            coordinate = signed(values(warp, op, EXTENT + axis)[lane], 32) + rest % tensor.box[axis]
+            rest //= tensor.box[axis]
+            start += coordinate * tensor.strides[axis - 1]
+            if not 0 <= coordinate < tensor.dims[axis]:
+                inside = 0
+        for x in range(left, left + row_bytes, CHUNK):
+            size = 0 if x < 0 or x >= inside else CHUNK if inside - x > CHUNK else inside - x
+            place = shared + row * row_bytes + x - left
+            place ^= place >> SWIZZLE_SHIFT & mask
+            target, source = (place, start + x) if loads else (start + x, place)
+            if not _move(warp, op, target, source, size, rounds):
+                return 0
+    return rows * row_bytes
+
+
+@routine
+def _fetch_tensor_map(warp: Warp, op: Op, lane: int, address: int) -> bool:
+    machine = warp.machine
+    access = machine.reading
+    begin(access, warp, op, Space.GENERIC, Queue.THREAD)
+    by_lane(access, lane)
+    if not aligned(access, lanes_of(address), 1 << lane, TENSOR_MAP_ALIGN):
+        return False
+    for offset in range(0, TENSOR_MAP_BYTES, CHUNK):
+        if not transfer(access, address + offset, CHUNK, machine.stage + (STAGE_B + offset)):
+            return False
+    tensor = as_tensor_map(machine.stage + STAGE_B)
+    known = tensor.magic == TENSOR_MAP_MAGIC and tensor.element < ELEMENT_CODES
+    good = known and tensor.last_axis + 1 == op.rows and tensor.swizzle_mode < 4
+    good = good and not ((tensor.box < 1) | (tensor.box > MAX_BOX) | (tensor.steps > 1)) & ones(
+        op.rows
+    )
+    if not good:
+        rank = tensor.last_axis + 1
+        problem = Problem.WRONG_RANK if known and rank != op.rows else Problem.NOT_A_TENSOR_MAP
+        complain(warp, problem, lane, address, rank)
+    return good
+
+
+@routine
+def _copy_once(warp: Warp, op: Op, lane: int, target: int, source: int, signal: int) -> None:
+    machine = warp.machine
+    reading, writing = machine.reading, machine.writing
+    loads = op.space != Space.GLOBAL
+    index = 0
+    if loads:
+        begin(reading, warp, op, Space.CLUSTER, Queue.THREAD)
+        by_lane(reading, lane)
+        # The copy's own records say when it is done with the mbarrier.
+        reading.lanes = 0
+        index = find(reading, signal)
+        if index < 0:
+            return
+    barrier = machine.mbarriers[index]
+    begin(reading, warp, op, op.source_space, Queue.BULK_READ)
+    begin(writing, warp, op, op.space, Queue.BULK_WRITE)
+    for access in (reading, writing):
+        by_lane(access, lane)
+        if loads:
+            access.queue = Queue.MBARRIER
+            access.group = machine.mbarrier_group + index // WARP
+            access.lanes, access.time = 1 << index % WARP, barrier.time + 1
+    reading.needs_proxy_fence, reading.strong = True, False
+    writing.undefined = warp.pc + 1
+    machine.addresses[0] = 0
+    if op.rows:
+        shared = target if loads else source
+        if not aligned(writing, lanes_of(shared), 1 << lane, TMA_SHARED_ALIGN):
+            return
+        size = _move_box(warp, op, lane, shared)
+    else:
+        size = values(warp, op, EXTENT)[lane]
+        if size % CHUNK:
+            complain(warp, Problem.BAD_SIZE, lane, 0, size)
+            return
+        if not (
+            aligned(writing, lanes_of(target), 1 << lane, CHUNK)
+            and aligned(reading, lanes_of(source), 1 << lane, CHUNK)
+        ):
+            return
+        for offset in range(0, size, CHUNK):
+            if not _move(warp, op, target + offset, source + offset, CHUNK, False):
+                return
+    if loads and machine.status != Status.FAULT:
+        if block_at(warp, target).rank != barrier.rank:
+            complain(warp, Problem.MBARRIER_ELSEWHERE, lane, signal, 0)
+        barrier.landed_bytes += size
+        settle(warp, barrier)
+
+
+@routine
+def copy_bulk(warp: Warp, op: Op) -> None:
+    """`rows` is the tensor's rank, or 0 for a plain copy. `collective` means multicast."""
+    loads = op.space != Space.GLOBAL
+    for lane in each(warp.active):
+        target = generic(warp, op, TARGET, op.space, 0)[lane]
+        source = generic(warp, op, SOURCE, op.source_space, 0)[lane]
+        signal = generic(warp, op, BARRIER, Space.CLUSTER, 0)[lane]
+        if op.rows and not _fetch_tensor_map(warp, op, lane, source if loads else target):
+            return
+        if not op.collective:
+            _copy_once(warp, op, lane, target, source, signal)
+        for rank in each(values(warp, op, MULTICAST)[lane]):
+            there = SHARED_BASE + (rank + 1 << RANK_SHIFT)
+            place, signal = there + (target & OFFSET_MASK), there + (signal & OFFSET_MASK)
+            _copy_once(warp, op, lane, place, source, signal)

@@ -1,0 +1,31 @@
+"""The compiled engine, as Python calls it."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable
+
+import numba
+
+from mmair.sim.engine import barriers, copies, exchanges, scheduler
+from mmair.sim.engine.jit import compile_all
+
+# Importing these modules is what registers their routines.
+_MODULES = (barriers, copies, exchanges, scheduler)
+_compiling = threading.Lock()
+
+
+def address(routine: str) -> int:
+    with _compiling:
+        return int(compile_all()[routine].address)
+
+
+def advance() -> Callable[[int, int], None]:
+    """`scheduler.advance`, taking a machine's address. It releases the GIL."""
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(address("advance"))
+
+
+def cores() -> int:
+    """Those that the process may use, unless `NUMBA_NUM_THREADS` says otherwise."""
+    return int(numba.config.NUMBA_NUM_THREADS)

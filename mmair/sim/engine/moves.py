@@ -1,0 +1,211 @@
+"""Loads, stores and atomics. `ldmatrix` and `stmatrix` differ only in where they put the bits.
+
+Each of the first `rows` lanes names `size` bytes. `places` has, for each register, part and lane,
+the bit offset of `bits` bits among those rows, which are staged 16 bytes apart.
+"""
+
+from __future__ import annotations
+
+from mmair.isa.swizzle import CHUNK
+from mmair.isa.targets import WARP
+from mmair.sim.engine.access import generic, survey, transfer
+from mmair.sim.engine.clocks import acquire, common_knowledge, raise_to, release, releasing, view
+from mmair.sim.engine.floats import decode, encode, exact_sum, extremum, flushed
+from mmair.sim.engine.integers import below, extend
+from mmair.sim.engine.jit import inline, routine
+from mmair.sim.engine.races import begin, by_lane
+from mmair.sim.engine.simd import as_ints, each, fill_bytes, lanes_of
+from mmair.sim.engine.undefined import holes_of, origin_among, set_holes, undefined_lanes
+from mmair.sim.engine.warps import give_way, ones, operand, put, values
+from mmair.sim.memory import VARIABLES_WINDOW, WINDOW_BITS
+from mmair.sim.native import I32, U8, Lanes, Pointer
+from mmair.sim.program import Combine, Op, Queue, Rounding
+from mmair.sim.state import STAGE_BYTES, Warp
+
+
+@inline
+def peek(staged: Pointer[U8], place: int) -> int:
+    """The bits from a bit offset on. At least 57 are good."""
+    return as_ints(staged + (place >> 3))[0] >> (place & 7)
+
+
+@routine
+def gather(staged: Pointer[U8], places: Pointer[I32], count: int, into: Pointer[int]) -> None:
+    # A `while` keeps LLVM from using gather instructions, which are slower than this on many CPUs.
+    index = 0
+    while index < count:
+        into[index] = peek(staged, places[index])
+        index += 1
+
+
+@routine
+def _unstage(warp: Warp, op: Op, index: int, staged: Pointer[U8]) -> Lanes:
+    fields = warp.machine.scratch
+    gather(staged, op.places + index * op.parts * WARP, op.parts * WARP, as_ints(fields))
+    value = lanes_of(0)
+    for part in range(op.parts):
+        value |= extend(fields[part], op.bits, op.signed) << part * (32 // op.parts)
+    return value & ones(op.result_bits)
+
+
+@routine
+def _stage(warp: Warp, op: Op, index: int, value: Lanes, staged: Pointer[U8]) -> None:
+    fields = warp.machine.scratch
+    for part in range(op.parts):
+        fields[0] = value >> part * op.bits & ones(op.bits)
+        places = op.places + (index * op.parts + part) * WARP
+        for lane in each(warp.active):
+            place = places[lane]
+            as_ints(staged)[place >> 6] |= as_ints(fields)[lane] << (place & 63)
+
+
+@routine
+def _signal(warp: Warp, op: Op, addresses: Lanes) -> None:
+    """A strong write may be a flag that publishes earlier accesses."""
+    machine = warp.machine
+    machine.quiet_turns = 0
+    lanes = releasing(warp, op, warp.active)
+    release(warp, lanes, machine.flags)
+    if lanes & (addresses >> WINDOW_BITS >= VARIABLES_WINDOW) and machine.checks:
+        machine.published[machine.cluster] = 1
+
+
+@routine
+def _observe(warp: Warp, op: Op, addresses: Lanes) -> None:
+    """A strong read may have seen such a flag, or be spinning on one."""
+    machine = warp.machine
+    machine.quiet_turns = 0
+    if op.acquires:
+        acquire(warp, warp.active, machine.flags)
+    else:
+        warp.observed |= warp.active
+    lanes = warp.active & (addresses >> WINDOW_BITS >= VARIABLES_WINDOW)
+    for index in range(warp.views if machine.checks else 0):
+        if warp.view_lanes[index] & lanes:
+            raise_to(view(warp, index), machine.outside_group, 1, 1)
+    give_way(warp, warp.active)
+
+
+@routine
+def load(warp: Warp, op: Op) -> None:
+    machine = warp.machine
+    access = machine.reading
+    begin(access, warp, op, op.space, Queue.THREAD)
+    if op.collective:
+        access.collective, access.clock = True, common_knowledge(warp, 1)
+    addresses = generic(warp, op, op.results, op.space, op.offset)
+    rows = warp.active & ones(op.rows)
+    if not survey(access, addresses, rows, op.size):
+        return
+    for lane in each(rows):
+        by_lane(access, lane)
+        if not transfer(access, machine.addresses[lane], op.size, machine.stage + lane * CHUNK):
+            return
+    for index in range(op.results):
+        put(warp, op, index, _unstage(warp, op, index, machine.stage))
+        warp.undefined[op.operands[index]] &= ~warp.active
+        if access.undefined:
+            holes = _unstage(warp, op, index, machine.stage + STAGE_BYTES)
+            set_holes(warp, op.operands[index], holes, warp.pc + 1)
+    if op.strong:
+        _observe(warp, op, addresses)
+
+
+@routine
+def store(warp: Warp, op: Op) -> None:
+    machine = warp.machine
+    access = machine.writing
+    begin(access, warp, op, op.space, Queue.THREAD)
+    addresses = generic(warp, op, op.inputs, op.space, op.offset)
+    rows = warp.active & ones(op.rows)
+    if not survey(access, addresses, rows, op.size):
+        return
+    fill_bytes(machine.stage, WARP * CHUNK, 0)
+    fill_bytes(machine.stage + STAGE_BYTES, WARP * CHUNK, 0)
+    if undefined_lanes(warp, op, 0, op.inputs) & warp.active:
+        access.undefined = origin_among(warp, op, 0, op.inputs)
+    for index in range(op.inputs):
+        if access.undefined:
+            holes = holes_of(warp, op.operands[index])
+            _stage(warp, op, index, holes, machine.stage + STAGE_BYTES)
+        _stage(warp, op, index, operand(warp, op, index), machine.stage)
+    for lane in each(rows):
+        by_lane(access, lane)
+        if not transfer(access, machine.addresses[lane], op.size, machine.stage + lane * CHUNK):
+            return
+    if op.strong:
+        _signal(warp, op, addresses)
+
+
+@routine
+def _combine_floats(op: Op, kind: int, old: int, new: int, flushes: bool) -> int:
+    packed = 0
+    for part in range(op.parts):
+        a = decode(lanes_of(old >> part * op.bits), op.result)
+        b = decode(lanes_of(new >> part * op.bits), op.result)
+        if kind != Combine.ADD:
+            result = extremum(a, b, kind == Combine.MAX)
+        elif flushes:
+            result = flushed(exact_sum(flushed(a, op.result), flushed(b, op.result), op), op.result)
+        else:
+            result = exact_sum(a, b, op)
+        packed |= encode(result, op.result, Rounding.RN, False)[0] << part * op.bits
+    return packed
+
+
+@routine
+def combine(op: Op, kind: int, old: int, new: int, in_global: bool) -> int:
+    """What a reduction leaves of two values that are zero-extended from the op's type."""
+    if not op.result.is_integer:
+        return _combine_floats(op, kind, old, new, op.flushes_result and in_global)
+    if kind == Combine.ADD:
+        return old + new
+    if kind == Combine.MIN or kind == Combine.MAX:
+        spare = 64 - op.bits
+        return old if below(old << spare, new << spare, op.signed) == (kind == Combine.MIN) else new
+    if kind == Combine.AND:
+        return old & new
+    if kind == Combine.OR:
+        return old | new
+    if kind == Combine.XOR:
+        return old ^ new
+    if kind == Combine.INC:
+        return 0 if old >= new else old + 1
+    if kind == Combine.DEC:
+        return new if old == 0 or old > new else old - 1
+    return new
+
+
+@routine
+def atomic(warp: Warp, op: Op) -> None:
+    """d, address, b, c. Lanes take their turns in order."""
+    machine = warp.machine
+    reading, writing = machine.reading, machine.writing
+    begin(reading, warp, op, op.space, Queue.THREAD)
+    begin(writing, warp, op, op.space, Queue.THREAD)
+    writing.undefined = warp.pc + 1
+    addresses = generic(warp, op, 1, op.space, op.offset)
+    if not survey(writing, addresses, warp.active, op.size):
+        return
+    staged, holes = as_ints(machine.stage), as_ints(machine.stage + STAGE_BYTES)
+    mask = ones(8 * op.size)
+    for lane in each(warp.active):
+        address, new = machine.addresses[lane], values(warp, op, 2)[lane] & mask
+        by_lane(reading, lane)
+        by_lane(writing, lane)
+        # The write's record stands for the read as well.
+        reading.lanes = 0
+        if not transfer(reading, address, op.size, machine.stage):
+            return
+        old, as_ints(machine.codes)[lane] = staged[0], holes[0]
+        if op.kind == Combine.CAS:
+            staged[0] = values(warp, op, 3)[lane] if old == new else old
+        else:
+            staged[0] = combine(op, op.kind, old, new, address >> WINDOW_BITS >= VARIABLES_WINDOW)
+        holes[0] = mask if holes[0] and op.kind != Combine.EXCH else 0
+        if not transfer(writing, address, op.size, machine.stage):
+            return
+        values(warp, op, 0)[lane] = old
+    set_holes(warp, op.operands[0], machine.codes[0], warp.pc + 1)
+    _signal(warp, op, addresses)
+    _observe(warp, op, addresses)

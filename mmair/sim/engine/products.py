@@ -1,0 +1,190 @@
+"""Tensor-core arithmetic, bit for bit, on staged operands.
+
+All of it is exact in f64, where infinities and NaNs look after themselves. An element's weight is
+the power of two that stands for its exponent, or 0 if the element is zero.
+"""
+
+from __future__ import annotations
+
+import math
+
+from mmair.isa.numerics import FP4_GROUP
+from mmair.isa.targets import WARP
+from mmair.sim.engine.floats import SINGLE_NAN, decode_inline, encode, inverse, power_below
+from mmair.sim.engine.jit import inline, routine
+from mmair.sim.engine.moves import gather
+from mmair.sim.engine.simd import (
+    as_floats,
+    as_ints,
+    as_rows,
+    copysign,
+    fma,
+    from_singles,
+    from_words,
+    lanes_of,
+    maximum,
+    minimum,
+    rint,
+    row_of,
+    single_bits,
+    to_integers,
+    to_singles,
+    trunc,
+    where,
+)
+from mmair.sim.engine.warps import LOW_32
+from mmair.sim.native import ROW, U8, Lanes, Pointer, Row, Vector
+from mmair.sim.program import Matrix, Product, Rounding, Summation
+from mmair.sim.state import (
+    NUMBERS_A,
+    NUMBERS_B,
+    NUMBERS_C,
+    NUMBERS_SCALE_A,
+    NUMBERS_SCALE_B,
+    WEIGHTS,
+    Machine,
+)
+
+INT32_MAX = float(2**31 - 1)
+
+
+@inline
+def _weight(value: Vector, smallest: float) -> Vector:
+    return where(value == 0.0, 0.0, maximum(power_below(value), smallest))
+
+
+@routine
+def expand(machine: Machine, matrix: Matrix, staged: Pointer[U8], start: int, sign: float) -> None:
+    """Decodes an operand into `machine.numbers`, from number `start` on."""
+    gather(staged, matrix.places, matrix.elements, as_ints(machine.codes))
+    numbers, format, smallest = (
+        machine.numbers + start // WARP,
+        matrix.format,
+        matrix.smallest_weight,
+    )
+    for index in range((matrix.elements + WARP - 1) // WARP):
+        value = decode_inline(machine.codes[index], format) * sign
+        numbers[index] = value
+        if start != NUMBERS_C:
+            numbers[index + WEIGHTS // WARP] = _weight(value, smallest)
+
+
+@inline
+def _rounded(product: Product, total: Row) -> Row:
+    format = product.d.format
+    unit = maximum(power_below(total), format.smallest_normal) * product.precision
+    units = total * inverse(unit)
+    result = (rint(units) if product.nearest else trunc(units)) * unit
+    return where(abs(result) > format.largest_value, copysign(math.inf, result), result) + 0.0
+
+
+@inline
+def _aligned_sum(product: Product, a: Pointer[float], b: Pointer[float], c: Row) -> Row:
+    n, smallest = product.n, product.c.smallest_weight
+    start = 0
+    while start < product.k:
+        end = start + product.step
+        top = maximum(_weight(c, smallest), product.floor)
+        for k in range(start, end):
+            top = maximum(as_rows(b + (WEIGHTS + k * n))[0] * a[WEIGHTS + k], top)
+        unit = top * product.alignment
+        scale = inverse(unit)
+        total = trunc(c * scale)
+        for k in range(start, end):
+            total += trunc(as_rows(b + k * n)[0] * a[k] * scale)
+        c = _rounded(product, total * unit)
+        start, smallest = end, product.d.smallest_weight
+    return c
+
+
+@routine
+def _grouped_sum(machine: Machine, product: Product, row: int, c: Row) -> Row:
+    """Packed e2m1: each group's exact sum, times its scales, is one term of their weight."""
+    numbers = as_floats(machine.numbers)
+    a, b = numbers + (NUMBERS_A + row * product.k), as_rows(numbers + NUMBERS_B)
+    terms = as_rows(machine.scratch)
+    top = maximum(_weight(c, product.c.smallest_weight), product.floor)
+    groups = product.k // FP4_GROUP
+    for group in range(groups):
+        total, used = row_of(0.0), 0
+        for k in range(group * FP4_GROUP, (group + 1) * FP4_GROUP):
+            total += b[k] * a[k]
+            used |= b[k] * a[k] != 0.0
+        block = group * product.blocks // groups
+        scale_a = numbers + (NUMBERS_SCALE_A + row * product.blocks + block)
+        scale_b = numbers + (NUMBERS_SCALE_B + block * ROW)
+        terms[group] = total * as_rows(scale_b)[0] * scale_a[0]
+        top = maximum(where(used, as_rows(scale_b + WEIGHTS)[0] * scale_a[WEIGHTS], 0.0), top)
+    unit = top * product.alignment
+    total = trunc(c * inverse(unit))
+    for group in range(groups):
+        total += trunc(terms[group] * inverse(unit))
+    return _rounded(product, total * unit)
+
+
+@routine
+def _plain_sum(product: Product, a: Pointer[float], b: Pointer[float], c: Row) -> Row:
+    n = product.n
+    if product.summation == Summation.XOR:
+        for k in range(product.k):
+            c += abs(as_rows(b + k * n)[0] - a[k])
+    elif product.summation == Summation.CHAINED and product.d.format.bits < 64:
+        for k in range(product.k):
+            c = from_singles(fma(to_singles(as_rows(b + k * n)[0]), a[k], to_singles(c)))
+    else:
+        for k in range(product.k):
+            c = fma(as_rows(b + k * n)[0], a[k], c)
+    return maximum(minimum(c, INT32_MAX), -1.0 - INT32_MAX) if product.saturates else c
+
+
+@routine
+def _apply_scales(machine: Machine, product: Product) -> None:
+    """One power of two for each row of A and column of B, which just moves the exponents."""
+    for plane in range(2):
+        numbers = as_floats(machine.numbers) + plane * WEIGHTS
+        for index in range(product.a.elements):
+            numbers[NUMBERS_A + index] *= numbers[NUMBERS_SCALE_A + index // product.k]
+        for index in range(product.b.elements):
+            numbers[NUMBERS_B + index] *= numbers[NUMBERS_SCALE_B + index % product.n]
+
+
+@routine
+def multiply(machine: Machine, product: Product, accumulates: bool) -> None:
+    """Multiplies the expanded operands, and leaves the codes of D in `machine.codes`."""
+    numbers = as_floats(machine.numbers)
+    if product.blocks and product.summation == Summation.ALIGNED:
+        _apply_scales(machine, product)
+    for row in range(product.m):
+        a = numbers + (NUMBERS_A + row * product.k)
+        sums = as_rows(numbers + (NUMBERS_C + row * product.n))
+        for index in range(product.n // ROW):
+            b = numbers + (NUMBERS_B + row // ROW * product.b_batch + index * ROW)
+            c = sums[index] if accumulates else row_of(0.0)
+            if product.summation == Summation.ALIGNED:
+                total = _aligned_sum(product, a, b, row_of(0.0) if product.adds_c_last else c)
+                sums[index] = total + c if product.adds_c_last else total
+            elif product.summation == Summation.GROUPED:
+                sums[index] = _grouped_sum(machine, product, row, c)
+            else:
+                sums[index] = _plain_sum(product, a, b, c)
+    format = product.d.format
+    for index in range(product.m * product.n // WARP):
+        value = machine.numbers[NUMBERS_C // WARP + index]
+        if format.is_integer:
+            code = to_integers(value) & LOW_32
+        elif format.bits == 32:
+            code = where(value != value, SINGLE_NAN, from_words(single_bits(to_singles(value))))
+        else:
+            code = encode(value, format, Rounding.RN, False)
+        machine.codes[index] = code
+
+
+@routine
+def result_register(machine: Machine, product: Product, index: int) -> Lanes:
+    d = product.d
+    parts = 2 if d.format.bits == 16 else 1
+    codes, fields = as_ints(machine.codes), as_ints(machine.scratch)
+    places = d.places + index * parts * WARP
+    for field in range(parts * WARP):
+        fields[field] = codes[places[field]]
+    return machine.scratch[0] | (machine.scratch[1] << 16 if parts == 2 else lanes_of(0))

@@ -1,0 +1,211 @@
+"""Shadow memory. An access races with a recorded one that its thread does not know to be over."""
+
+from __future__ import annotations
+
+from mmair.isa.swizzle import CHUNK
+from mmair.isa.targets import WARP, WARPGROUP
+from mmair.sim.engine.clocks import view
+from mmair.sim.engine.jit import inline, routine
+from mmair.sim.engine.simd import as_i32, cast_to, each, fetch_add, first
+from mmair.sim.engine.warps import complain
+from mmair.sim.program import THREAD_QUEUES, Op, Queue
+from mmair.sim.state import RECORD_BATCH, Access, Block, Chunk, Pool, Problem, Record, Warp
+
+WARPGROUP_WARPS = WARPGROUP // WARP
+WARPGROUP_MASK = (1 << WARPGROUP_WARPS) - 1
+as_record = cast_to(Record)
+"""A record starts with its link, so the head of a list can pass for the record before it."""
+
+
+@routine
+def begin(access: Access, warp: Warp, op: Op, space: int, queue: int) -> None:
+    """Describes the accesses of one op, made through one of a thread's own queues."""
+    access.warp = warp
+    access.counters = warp.machine.counters[warp.pc]
+    access.space = space
+    access.queue = queue
+    access.group = warp.index * THREAD_QUEUES + queue
+    access.time = warp.now
+    access.strong = op.strong
+    access.collective = False
+    access.needs_proxy_fence = False
+    access.undefined = 0
+
+
+@inline
+def by_lane(access: Access, lane: int) -> None:
+    access.lane = lane
+    access.lanes = 1 << lane
+    if not access.collective:
+        access.clock = view(access.warp, access.warp.view_of[lane])
+
+
+@inline
+def _unordered(access: Access, record: Record, group: int) -> int:
+    """The lanes of a record that may not be over, going by one of their clock groups."""
+    warp = access.warp
+    machine = warp.machine
+    if record.cluster != machine.cluster:
+        ordered = machine.published[record.cluster] and access.clock[machine.outside_group][0]
+        return 0 if ordered else record.lanes
+    late: int = record.lanes & (access.clock[group] < record.time)
+    if late >> access.lane & 1 and not access.collective:
+        queue = group - warp.index * THREAD_QUEUES
+        own = as_i32(warp.own + queue)
+        if 0 <= queue < THREAD_QUEUES and own[access.lane] >= record.time:
+            late &= ~(1 << access.lane)
+    return late
+
+
+@routine
+def _accuse(access: Access, record: Record, lanes: int, problem: int, address: int) -> None:
+    fault = complain(access.warp, problem, access.lane, address, 0)
+    fault.writes = access.writes
+    fault.other_lanes = lanes
+    fault.other_time = record.time
+    fault.other_cluster = record.cluster
+    fault.other_pc = record.pc
+    fault.other_group = record.group
+    fault.other_thread = record.thread
+    fault.other_queue = record.queue
+    fault.other_writes = record.writes
+
+
+@routine
+def _conflict(access: Access, record: Record, bytes: int) -> None:
+    """Reports an unordered pair, as a warning if it is one that working kernels rely on."""
+    warp = access.warp
+    late = _unordered(access, record, record.group)
+    problem = Problem.RACE
+    if not late:
+        problem, late = Problem.PROXY, record.lanes
+    elif record.queue == Queue.WGMMA:
+        siblings = WARPGROUP_MASK << (first(late) & -WARPGROUP_WARPS)
+        inside = record.group == warp.machine.wgmma_group + warp.block.rank
+        one_waited = siblings & (access.clock[record.group] >= record.time)
+        if one_waited and not (inside and siblings >> warp.number & 1):
+            problem = Problem.RELEASED_BY_ONE_WARP
+    elif access.writes and record.writes and access.queue == record.queue <= Queue.COPY:
+        problem = Problem.SAME_VALUE
+        for byte in each(bytes >> (access.address & CHUNK - 1)):
+            if access.old[byte] != access.new[byte]:
+                problem = Problem.RACE
+    _accuse(access, record, late, problem, (access.address & -CHUNK) + first(bytes))
+
+
+@inline
+def _check(access: Access, pool: Pool, index: int, bytes: int) -> None:
+    while index:
+        record = pool.records[index]
+        if record.bytes & bytes and not (record.strong and access.strong):
+            fenced = access.needs_proxy_fence and record.queue == Queue.THREAD
+            if _unordered(access, record, record.group + fenced):
+                _conflict(access, record, record.bytes & bytes)
+        index = record.next
+
+
+@inline
+def _allocate(pool: Pool) -> int:
+    index = pool.free
+    if index:
+        pool.free = pool.records[index].next
+        return index
+    if pool.next % RECORD_BATCH == 0:
+        if (pool.batches[0] + 1) * RECORD_BATCH >= pool.capacity:
+            return 0
+        pool.next = (fetch_add(pool.batches, 1) + 1) * RECORD_BATCH
+    pool.next += 1
+    return pool.next - 1
+
+
+@inline
+def _prune(access: Access, pool: Pool, link: Record, bytes: int, everything: bool) -> None:
+    """Drops from a list what the access stands in for. `link.next` is the list's head."""
+    cluster = access.warp.machine.cluster
+    foreign = 0
+    while link.next:
+        index = link.next
+        record = pool.records[index]
+        if everything:
+            record.bytes &= ~bytes
+        elif record.strong == access.strong:
+            if record.cluster != cluster:
+                # One witness from other clusters is enough for each byte.
+                record.bytes, foreign = record.bytes & ~foreign, foreign | record.bytes
+            elif record.group == access.group and not record.bytes & ~bytes:
+                record.lanes &= ~access.lanes
+        if record.bytes and record.lanes:
+            link = record
+        else:
+            link.next = record.next
+            record.next = pool.free
+            pool.free = index
+
+
+@routine
+def touch(access: Access, pool: Pool, chunk: Chunk, bytes: int) -> None:
+    """Checks an access to some bytes of a chunk against those before it, and records it."""
+    warp = access.warp
+    _check(access, pool, chunk.writes, bytes)
+    if not access.lanes:
+        return
+    writes, reads = as_record(chunk), as_record(as_i32(chunk) + 1)
+    head = writes if access.writes else reads
+    replaces = access.writes and not access.strong
+    if access.writes:
+        _check(access, pool, chunk.reads, bytes)
+    if replaces:
+        _prune(access, pool, reads, bytes, True)
+    elif head.next:
+        last = pool.records[head.next]
+        same_moment = last.time == access.time and last.cluster == warp.machine.cluster
+        if (
+            same_moment
+            and last.pc == warp.pc
+            and last.group == access.group
+            and last.bytes == bytes
+        ):
+            last.lanes |= access.lanes
+            return
+    _prune(access, pool, head, bytes, replaces)
+    index = _allocate(pool)
+    if not index:
+        complain(warp, Problem.HISTORY_FULL, access.lane, access.address, 0)
+        return
+    record = pool.records[index]
+    record.next = head.next
+    head.next = index
+    record.time = access.time
+    record.lanes = access.lanes
+    record.cluster = warp.machine.cluster
+    record.pc = warp.pc
+    record.group = access.group
+    record.bytes = bytes
+    record.thread = warp.index * WARP + (access.lane if access.queue == Queue.MBARRIER else 0)
+    record.queue = access.queue
+    record.strong = access.strong
+    record.writes = access.writes
+
+
+@routine
+def check_departure(access: Access, block: Block, start: int) -> None:
+    """A block's shared memory goes with its last thread, so all other users must be done by then.
+
+    `start` is the generic address of shared address 0.
+    """
+    machine = access.warp.machine
+    access.clock = block.departed
+    access.collective = True
+    for number in range(2 * (machine.shared_end // CHUNK)):
+        chunk = block.chunks[number // 2]
+        index = chunk.reads if number % 2 else chunk.writes
+        while index:
+            record = machine.shared_pool.records[index]
+            index = record.next
+            visitor = machine.warps[record.thread // WARP].block.rank != block.rank
+            if record.queue != Queue.WGMMA and (visitor or record.queue != Queue.THREAD):
+                late = _unordered(access, record, record.group)
+                if late:
+                    copy = record.queue == Queue.COPY
+                    problem = Problem.COPY_AT_EXIT if copy else Problem.IN_FLIGHT_AT_EXIT
+                    _accuse(access, record, late, problem, start + number // 2 * CHUNK)

@@ -1,0 +1,284 @@
+"""Operators and primitives for vectors, lane masks and raw memory. Each is a few LLVM instructions.
+
+Vectors give the engine SIMD code on any CPU, and compile far faster than loops over lanes.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl, lower_builtin
+from numba.extending import intrinsic, models, register_model
+
+from mmair.sim.engine.extension import INT32, INT64, VectorType, define, lowers, numba_type
+from mmair.sim.native import I32, U8, U16, U32, Doubles, Lanes, Pointer, Row, Vector, Words
+
+Operand = Vector | float
+
+
+def _vector_among(kinds: Iterable[Any]) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, VectorType)), None)
+
+
+def _operand_types(vector: VectorType, kinds: Iterable[Any]) -> list[Any]:
+    return [vector if isinstance(kind, VectorType) else vector.scalar for kind in kinds]
+
+
+def _broadcast(builder: Any, vector: VectorType, value: Any) -> Any:
+    if isinstance(value.type, ir.VectorType):
+        return value
+    if vector.bits < 64:
+        value = (builder.fptrunc if vector.is_float else builder.trunc)(value, vector.llvm.element)
+    single = builder.insert_element(ir.Constant(vector.llvm, ir.Undefined), value, INT32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(INT32, vector.length)(None))
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _suffix(vector: VectorType) -> str:
+    return f"v{vector.length}{'f' if vector.is_float else 'i'}{vector.bits}"
+
+
+def _compare(builder: Any, vector: VectorType, relation: str, a: Any, b: Any) -> Any:
+    if not vector.is_float:
+        return builder.icmp_signed(relation, a, b)
+    return (builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered)(relation, a, b)
+
+
+def _elementwise(function: Any, arity: int, emit: Callable[..., Any], mask: bool = False) -> Any:
+    """Defines `function` on vectors mixed with scalars, as `emit(builder, vector, *values)`."""
+
+    def typer(*kinds: Any) -> Any:
+        vector = _vector_among(kinds)
+        return vector and (types.int64 if mask else vector)(*_operand_types(vector, kinds))
+
+    rest = (types.Any,) * (arity - 1)
+    scalar_first = [(kind, VectorType, *rest[1:]) for kind in (types.int64, types.float64) if rest]
+
+    @lowers((VectorType, *rest), *scalar_first)
+    def lowering(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = _vector_among(signature.args)
+        result = emit(builder, vector, *(_broadcast(builder, vector, arg) for arg in args))
+        if mask:
+            return builder.zext(builder.bitcast(result, ir.IntType(vector.length)), INT64)
+        return result
+
+    define(function, arity, typer, lowering)
+    return function
+
+
+def _primitive(arity: int, emit: Callable[..., Any]) -> Callable[..., Vector]:
+    def compiled_only(*operands: Operand) -> Vector:
+        raise NotImplementedError("vectors exist only in compiled code")
+
+    _elementwise(compiled_only, arity, emit)
+    return compiled_only
+
+
+def _instruction(name: str) -> Callable[..., Any]:
+    return lambda builder, vector, *args: getattr(builder, "f" * vector.is_float + name)(*args)
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    return lambda builder, vector, *args: _call(
+        builder, f"llvm.{name}.{_suffix(vector)}", vector.llvm, *args
+    )
+
+
+def _comparison(relation: str) -> Callable[..., Any]:
+    return lambda builder, vector, a, b: _compare(builder, vector, relation, a, b)
+
+
+def _extreme(relation: str) -> Callable[..., Any]:
+    """`b` if either is NaN."""
+    return lambda builder, vector, a, b: builder.select(
+        _compare(builder, vector, relation, a, b), a, b
+    )
+
+
+_INSTRUCTIONS = {"truediv": "div", "and": "and_", "or": "or_", "lshift": "shl", "rshift": "ashr"}
+for _name in ("add", "sub", "mul", "xor", *_INSTRUCTIONS):
+    for _spelling in (f"__{_name}__", f"__i{_name}__"):
+        _elementwise(getattr(operator, _spelling), 2, _instruction(_INSTRUCTIONS.get(_name, _name)))
+for _name, _relation in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
+    _elementwise(getattr(operator, _name), 2, _comparison(_relation), mask=True)
+_elementwise(operator.neg, 1, _instruction("neg"))
+_elementwise(abs, 1, _llvm("fabs"))
+
+shift_right = _primitive(2, _instruction("lshr"))
+"""`>>` copies the sign bit; this does not."""
+minimum, maximum = _primitive(2, _extreme("<")), _primitive(2, _extreme(">"))
+fma, copysign = _primitive(3, _llvm("fma")), _primitive(2, _llvm("copysign"))
+sqrt, floor, ceil, trunc, rint = (
+    _primitive(1, _llvm(name)) for name in ("sqrt", "floor", "ceil", "trunc", "rint")
+)
+
+
+def _where(context: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    vector = _vector_among((chosen, otherwise))
+
+    def lowering(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.trunc(args[0], ir.IntType(vector.length))
+        flags = builder.bitcast(bits, ir.VectorType(ir.IntType(1), vector.length))
+        return builder.select(flags, *(_broadcast(builder, vector, arg) for arg in args[1:]))
+
+    return vector(types.int64, *_operand_types(vector, (chosen, otherwise))), lowering
+
+
+where: Callable[[int, Operand, Operand], Vector] = intrinsic(_where)
+
+
+def _unary(typer: Callable[[Any], Any], emit: Callable[[Any, Any, Any], Any]) -> Any:
+    """An intrinsic of one argument, as `emit(builder, value, the LLVM type of the result)`."""
+
+    def lowering(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(builder, args[0], context.get_value_type(signature.return_type))
+
+    return intrinsic(lambda context, kind: (typer(kind), lowering))
+
+
+def _conversion(dtype: str, instruction: str) -> Callable[[Vector], Vector]:
+    return _unary(  # type: ignore[no-any-return]
+        lambda kind: VectorType(dtype, kind.length)(kind),
+        lambda builder, value, result: getattr(builder, instruction)(value, result),
+    )
+
+
+to_doubles, to_integers = _conversion("float64", "sitofp"), _conversion("int64", "fptosi")
+double_from_bits, double_bits = _conversion("float64", "bitcast"), _conversion("int64", "bitcast")
+single_from_bits, single_bits = _conversion("float32", "bitcast"), _conversion("int32", "bitcast")
+to_words, from_words = _conversion("int32", "trunc"), _conversion("int64", "zext")
+to_singles, from_singles = _conversion("float32", "fptrunc"), _conversion("float64", "fpext")
+
+
+def _filled(hint: Any) -> Callable[[float], Vector]:
+    vector = numba_type(hint)
+    return _unary(  # type: ignore[no-any-return]
+        lambda _: vector(vector.scalar),
+        lambda builder, value, _: _broadcast(builder, vector, value),
+    )
+
+
+lanes_of, words_of, doubles_of, row_of = map(_filled, (Lanes, Words, Doubles, Row))
+lowest: Callable[[Vector], int] = _unary(
+    lambda kind: types.int64(kind),
+    lambda builder, words, _: builder.sext(
+        _call(builder, f"llvm.vector.reduce.smin.v{words.type.count}i32", INT32, words), INT64
+    ),
+)
+
+
+@lowers((VectorType, types.int64))
+def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    element = builder.extract_element(*args)
+    return element if signature.args[0].is_float else builder.sext(element, INT64)
+
+
+define(
+    operator.getitem,
+    2,
+    lambda kind, _: kind.scalar(kind, types.int64) if isinstance(kind, VectorType) else None,
+    _element,
+)
+
+
+def _bit_function(name: str, *flags: Any) -> Callable[[int], int]:
+    return _unary(  # type: ignore[no-any-return]
+        lambda _: types.int64(types.int64),
+        lambda builder, value, _: _call(builder, f"llvm.{name}.i64", INT64, value, *flags),
+    )
+
+
+popcount, reverse_bits = _bit_function("ctpop"), _bit_function("bitreverse")
+first, leading_zeros = (_bit_function(name, cgutils.false_bit) for name in ("cttz", "ctlz"))
+
+
+class _SetBits(types.SimpleIteratorType):  # type: ignore[misc]
+    """Its value is the address of the bits that are left."""
+
+
+def _remaining(builder: Any, mask: Any, result: Any) -> Any:
+    return builder.bitcast(cgutils.alloca_once_value(builder, mask), result)
+
+
+def _next_bit(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+    slot = builder.bitcast(args[0], INT64.as_pointer())
+    mask = builder.load(slot)
+    result.set_valid(builder.icmp_signed("!=", mask, INT64(0)))
+    result.yield_(builder.cttz(mask, cgutils.false_bit))
+    builder.store(builder.and_(mask, builder.sub(mask, INT64(1))), slot)
+
+
+register_model(_SetBits)(models.OpaqueModel)
+lower_builtin("iternext", _SetBits)(iternext_impl(RefType.UNTRACKED)(_next_bit))
+each: Callable[[int], Iterable[int]] = _unary(
+    lambda _: _SetBits("mmair.SetBits", types.int64)(types.int64), _remaining
+)
+"""The numbers of the bits that are set, lowest first."""
+
+
+def cast_to(hint: Any) -> Any:
+    """An intrinsic that sees any pointer or structure as one of this type."""
+    return _unary(lambda kind: numba_type(hint)(kind), lambda _, pointer, __: pointer)
+
+
+as_bytes: Callable[[Any], Pointer[int]] = cast_to(Pointer[U8])
+as_u16: Callable[[Any], Pointer[int]] = cast_to(Pointer[U16])
+as_u32: Callable[[Any], Pointer[int]] = cast_to(Pointer[U32])
+as_i32: Callable[[Any], Pointer[int]] = cast_to(Pointer[I32])
+as_ints: Callable[[Any], Pointer[int]] = cast_to(Pointer[int])
+as_floats: Callable[[Any], Pointer[float]] = cast_to(Pointer[float])
+as_lanes: Callable[[Any], Pointer[Vector]] = cast_to(Pointer[Lanes])
+as_rows: Callable[[Any], Pointer[Vector]] = cast_to(Pointer[Row])
+
+
+def _atomic(operation: str, ordering: str) -> Callable[[Pointer[int], int], int]:
+    """A read-modify-write of an `I32` that other CPU threads may be using."""
+
+    def lowering(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        slot = builder.bitcast(args[0], INT32.as_pointer())
+        old = builder.atomic_rmw(operation, slot, builder.trunc(args[1], INT32), ordering)
+        return builder.sext(old, INT64)
+
+    signature = types.int64(numba_type(Pointer[I32]), types.int64)
+    return intrinsic(lambda context, slot, value: (signature, lowering))  # type: ignore[no-any-return]
+
+
+fetch_add, exchange = _atomic("add", "monotonic"), _atomic("xchg", "acq_rel")
+
+
+def _clear(context: Any, start: Any, size: Any, byte: Any) -> Any:
+    def lowering(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.memset(builder, args[0], args[1], builder.trunc(args[2], ir.IntType(8)))
+
+    return types.none(start, types.int64, types.int64), lowering
+
+
+fill_bytes: Callable[[Any, int, int], None] = intrinsic(_clear)
+
+
+def _invoke(context: Any, address: Any, warp: Any, op: Any) -> Any:
+    def lowering(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        handler = ir.FunctionType(ir.VoidType(), [arg.type for arg in args[1:]])
+        builder.call(builder.inttoptr(args[0], handler.as_pointer()), args[1:])
+
+    return types.none(types.int64, warp, op), lowering
+
+
+invoke: Callable[[int, Any, Any], None] = intrinsic(_invoke)
+"""Calls the handler at an address."""

@@ -1,0 +1,86 @@
+"""What every handler needs: operands, ways to leave the straight path, and ways to complain."""
+
+from __future__ import annotations
+
+from mmair.isa.targets import WARP
+from mmair.sim.engine.jit import inline, routine
+from mmair.sim.engine.simd import as_ints, where
+from mmair.sim.native import Lanes, Pointer
+from mmair.sim.program import Op
+from mmair.sim.state import Fault, Problem, Status, Warp
+
+ALL_LANES = (1 << WARP) - 1
+LOW_32 = 0xFFFFFFFF
+
+
+@inline
+def ones(bits: int) -> int:
+    return -1 if bits >= 64 else (1 << bits) - 1
+
+
+@inline
+def signed(value: int, bits: int) -> int:
+    return value << 64 - bits >> 64 - bits
+
+
+@inline
+def operand(warp: Warp, op: Op, index: int) -> Lanes:
+    return warp.registers[op.operands[index]]
+
+
+@inline
+def values(warp: Warp, op: Op, index: int) -> Pointer[int]:
+    """An operand, to be taken one lane at a time."""
+    return as_ints(warp.registers + op.operands[index])
+
+
+@inline
+def put(warp: Warp, op: Op, index: int, value: Lanes) -> None:
+    register = op.operands[index]
+    warp.registers[register] = where(warp.active, value, warp.registers[register])
+
+
+@routine
+def give_way(warp: Warp, lanes: int) -> None:
+    """These lanes have run the op, and let others run before they go on."""
+    warp.pcs = where(lanes, warp.pc + 1, warp.pcs)
+    warp.blocked_at = where(lanes, warp.pc, warp.blocked_at)
+    warp.diverted |= lanes
+    warp.stalled |= lanes
+
+
+@routine
+def hold(warp: Warp, lanes: int) -> None:
+    """These lanes try the op again in the warp's next turn."""
+    give_way(warp, lanes)
+    warp.pcs = where(lanes, warp.pc, warp.pcs)
+    warp.held |= lanes
+
+
+@routine
+def complain(warp: Warp, problem: int, lane: int, address: int, value: int) -> Fault:
+    """Notes an error, which ends the run, or a warning. Only the first of each is kept."""
+    machine = warp.machine
+    fault = machine.fault
+    if problem >= Problem.SAME_VALUE:
+        fault = machine.warnings[warp.pc]
+        kept = fault.problem == Problem.NONE
+    else:
+        # Reading too early shows first as an undefined value. The other warps run on for now,
+        # in case one of them makes the write that explains it.
+        explains = problem == Problem.RACE and machine.status != Status.FAULT
+        kept = fault.problem == Problem.NONE or explains
+        if problem == Problem.UNDEFINED_OPERAND or problem == Problem.UNDEFINED_RESULT:
+            warp.parked = True
+        else:
+            machine.status = Status.FAULT
+        hold(warp, ALL_LANES)
+    if not kept:
+        return machine.ignored
+    fault.problem = problem
+    fault.cluster = machine.cluster
+    fault.pc = warp.pc
+    fault.thread = warp.index * WARP + lane
+    fault.address = address
+    fault.value = value
+    return fault

@@ -1,0 +1,146 @@
+"""The ops that the engine leaves to Python: printing, failed assertions and directed f64."""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from fractions import Fraction
+
+import numpy as np
+
+from mmair.errors import KernelFault
+from mmair.isa.targets import WARP
+from mmair.sim.launch import Launch
+from mmair.sim.memory import LOCAL_WINDOW, WINDOW_BITS, window_start
+from mmair.sim.program import Rounding
+from mmair.sim.state import Machine, Warp
+from mmair.sim.witness import Witness
+
+_CONVERSION = re.compile(
+    r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t)?([diouxXcspfFeEgGaA%])"
+)
+_INTEGER_BITS = {"hh": 8, "h": 16, None: 32}
+
+
+def serve(launch: Launch, machine: Machine) -> str:
+    """Carries out the op at which the machine has stopped, and returns what it prints."""
+    warp = machine.warps[machine.turn]
+    step = launch.program.steps[warp.pc]
+    registers = warp.registers.view(machine.register_count)
+    printed = []
+    for lane in range(WARP):
+        if not warp.active >> lane & 1:
+            continue
+        thread = _Thread(launch, machine, warp, lane)
+        arguments = registers[list(step.controls), lane]
+        if step.host == "vprintf":
+            pieces = list(thread.format(*map(int, arguments)))
+            printed += pieces
+            registers[step.results[0], lane] = len(pieces) // 2
+        elif step.host == "__assertfail":
+            message, file, line, *_ = map(int, arguments)
+            place = f"{thread.string(file)}:{line}"
+            raise thread.fault(f"assertion failed at {place}: {thread.string(message)}")
+        else:
+            value = _directed(str(step.host), step.fields["rounding"], arguments.view(np.float64))
+            registers[step.results[0], lane] = np.float64(value).view(np.int64)
+    return "".join(printed)
+
+
+class _Thread:
+    def __init__(self, launch: Launch, machine: Machine, warp: Warp, lane: int) -> None:
+        self.launch, self.machine, self.warp, self.lane = launch, machine, warp, lane
+
+    def fault(self, message: str) -> KernelFault:
+        witness, warp = Witness(self.launch, self.machine), self.warp
+        who = witness.thread(warp.index * WARP + self.lane, self.machine.cluster)
+        return witness.error(f"{message}, in {who}", warp.pc)
+
+    def memory(self, address: int, least: int = 1) -> memoryview:
+        """What lies from a generic address to the end of its array."""
+        window, arrays = address >> WINDOW_BITS, self.launch.arrays
+        data = np.empty(0, np.uint8)
+        if window == LOCAL_WINDOW:
+            size = self.machine.local_bytes
+            data = (self.warp.local + 2 * self.lane * size).view(size)
+        elif 0 <= window < len(arrays) and (array := arrays[window]):
+            data = array.data
+        offset = address - window_start(window)
+        if not 0 <= offset <= data.size - least:
+            raise self.fault(f"an argument at {address:#x} is outside global and local memory")
+        return data[offset:].data
+
+    def string(self, address: int) -> str:
+        text = re.match(b"[^\0]*", self.memory(address))
+        return text[0].decode(errors="replace") if text else ""
+
+    def format(self, template: int, cursor: int) -> Iterator[str]:
+        """Literal text and converted arguments, in turn."""
+
+        def take(code: str) -> int:
+            nonlocal cursor
+            size = struct.calcsize(code)
+            cursor += -cursor % size + size
+            return struct.unpack_from(code, self.memory(cursor - size, size))[0]  # type: ignore[no-any-return]
+
+        text, end = self.string(template), 0
+        for found in _CONVERSION.finditer(text):
+            yield text[end : found.start()]
+            end = found.end()
+            flags, width, precision, length, letter = found.groups()
+            width, precision = (
+                str(take("<i")) if each == "*" else each for each in (width, precision)
+            )
+            spec = f"%{flags}{width}" + (
+                "" if precision is None or "-" in precision else f".{precision}"
+            )
+            if letter == "%":
+                yield "%"
+            elif letter in "fFeEgG":
+                yield (spec + letter) % take("<d")
+            elif letter in "aA":
+                digits = re.sub(r"\.?0*p", "p", float(take("<d")).hex())
+                yield f"%{flags}{width}s" % (digits.upper() if letter == "A" else digits)
+            elif letter in "sp":
+                yield (spec + "s") % (self.string(take("<Q")) if letter == "s" else hex(take("<Q")))
+            else:
+                bits = 8 if letter == "c" else _INTEGER_BITS.get(length, 64)
+                value = take("<Q" if bits == 64 else "<I") % 2**bits
+                yield (spec + letter) % (value - (value >> bits - 1 << bits) * (letter in "di"))
+        yield text[end:]
+
+
+def _directed(name: str, rounding: Rounding, operands: np.ndarray) -> float:
+    """An f64 operation, rounded toward zero or toward an infinity."""
+    a, b, c, *_ = *operands, 0.0, 0.0
+    if name in ("ADD", "SUB"):
+        b, c = np.float64(1), b if name == "ADD" else -b
+    with np.errstate(all="ignore"):
+        if name in ("DIV", "SQRT"):
+            rough = a / b if name == "DIV" else np.sqrt(a)
+        elif name == "MUL":
+            rough = a * b
+        elif math.isfinite(a) and math.isfinite(b) and not math.isfinite(c):
+            rough = c
+        else:
+            rough = -(-a * b - c) if rounding is Rounding.RM else a * b + c
+    if not np.isfinite(operands).all() or (name == "DIV" and b == 0) or (name == "SQRT" and a < 0):
+        return float(rough)
+    if name == "SQRT":
+        nearest = float(rough)
+        error = Fraction(a) - Fraction(nearest) ** 2
+    else:
+        exact = (
+            Fraction(a) / Fraction(b) if name == "DIV" else Fraction(a) * Fraction(b) + Fraction(c)
+        )
+        if not exact:
+            return float(rough)
+        largest = Fraction(np.finfo(np.float64).max)
+        nearest = math.copysign(float(min(abs(exact), largest)), 1 if exact > 0 else -1)
+        error = exact - Fraction(nearest)
+    upward = rounding is Rounding.RP or (rounding is Rounding.RZ and math.copysign(1, nearest) < 0)
+    if error and (error > 0) == upward:
+        return math.nextafter(nearest, math.inf if upward else -math.inf)
+    return nearest

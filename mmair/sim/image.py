@@ -1,0 +1,153 @@
+"""Lays a decoded program out in memory, with one card's arithmetic and the engine's addresses."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from mmair.isa.elements import Element
+from mmair.isa.mma import E2M1_SHIFT
+from mmair.isa.numerics import accumulation
+from mmair.sim.decode import Program
+from mmair.sim.decode.context import Target
+from mmair.sim.decode.fragments import QUAD_PAIRS, Contraction, Placement
+from mmair.sim.decode.moves import reduced_type
+from mmair.sim.decode.types import TYPES
+from mmair.sim.engine import loader
+from mmair.sim.memory import MAP_ELEMENTS
+from mmair.sim.native import I32, Heap, Pointer, assign
+from mmair.sim.program import Format, Handler, Matrix, Op, Product, Summation
+
+_FORMATS = Heap()
+
+
+@cache
+def _format(element: Element, shift: int = 0) -> Format:
+    if not element.is_float:
+        sign = element.is_signed << element.bits - 1
+        return _FORMATS.new(
+            Format, bits=min(element.bits, 32), mask=2**element.bits - 1, sign=sign, is_integer=True
+        )
+    width = element.exponent_bits + element.fraction_bits
+    padding = element.bits - width - 1 if element is Element.tf32 else 0
+    lift = element is Element.ue8m0
+    return _FORMATS.new(
+        Format,
+        bits=element.bits,
+        shift=shift + padding,
+        mask=2**width - 1,
+        sign=0 if element in (Element.ue8m0, Element.ue4m3) else 1 << width,
+        fraction=element.fraction_bits,
+        largest=element.encode(element.largest) >> padding,
+        lift=lift,
+        smallest_normal=2.0 ** (1 - element.bias - lift),
+        largest_value=float(element.largest),
+        has_infinity=element.has_infinity,
+    )
+
+
+class Image:
+    """The ops of a program. Nothing here changes while it runs, so runs and threads share it."""
+
+    def __init__(self, program: Program, card: str) -> None:
+        self.card = card
+        self._heap = Heap()
+        self._laid_out: dict[Any, Any] = {}
+        steps = program.steps
+        self.ops: Pointer[Op] = self._heap.array(Op, len(steps))
+        self.elements: Pointer[Op] = self._heap.array(Op, len(MAP_ELEMENTS))
+        for code, element in enumerate(MAP_ELEMENTS):
+            self._fill(self.elements[code], reduced_type(TYPES[element.name]))
+
+        handlers = {handler: loader.address(handler) for handler in Handler}
+        operands = self._heap.copy(I32, [number for step in steps for number in step.operands])
+        wgmmas = [step for step in steps if step.handler is Handler.WARPGROUP]
+        wgmma_registers = {number for step in wgmmas for number in (*step.results, *step.inputs)}
+        for pc, step in enumerate(steps):
+            op = assign(
+                self.ops[pc],
+                handler=handlers[step.handler],
+                guard=step.guard,
+                guard_negated=step.guard_negated,
+                operands=operands,
+                results=len(step.results),
+                inputs=len(step.inputs),
+                count=len(step.operands),
+                near_wgmma=step.handler is not Handler.WARPGROUP
+                and not wgmma_registers.isdisjoint(step.operands),
+            )
+            self._fill(op, step.fields)
+            operands += len(step.operands)
+
+    def _fill(self, op: Op, fields: dict[str, Any]) -> None:
+        for name, value in fields.items():
+            if isinstance(value, Target):
+                value = value.pc
+            elif isinstance(value, Element):
+                value = _format(value)
+            elif isinstance(value, tuple | Contraction):
+                if value not in self._laid_out:
+                    self._laid_out[value] = (
+                        self._heap.copy(I32, value)
+                        if isinstance(value, tuple)
+                        else self._product(value)
+                    )
+                value = self._laid_out[value]
+            if value:
+                setattr(op, name, value)
+
+    def _matrix(self, placement: Placement, weighed_as: Element | None = None) -> Matrix:
+        element = placement.element
+        shifted = element is Element.e2m1 and placement.slot_bits == 8
+        return self._heap.new(
+            Matrix,
+            format=_format(element, E2M1_SHIFT * shifted),
+            places=self._heap.copy(I32, placement.places),
+            elements=len(placement.places),
+            registers=placement.registers,
+            smallest_weight=_format(weighed_as or element).smallest_normal,
+        )
+
+    def _product(self, given: Contraction) -> Product:
+        (m, n, k), sums = given.shape, given.d.element
+        rule = None
+        if sums.is_float:
+            rule = accumulation(
+                self.card, given.a.slot_bits, wgmma=given.wgmma, quad_pair=given.quad_pair
+            )
+        widened = Element.f16 if rule and rule.widened else None
+        product = self._heap.new(
+            Product,
+            summation=Summation.CHAINED
+            if sums.is_float
+            else Summation.XOR
+            if given.xor
+            else Summation.INTEGER,
+            m=m,
+            n=n,
+            k=k,
+            a=self._matrix(given.a, widened),
+            b=self._matrix(given.b, widened),
+            c=self._matrix(given.c),
+            d=self._matrix(given.d),
+            b_batch=given.quad_pair * len(given.b.places) // QUAD_PAIRS,
+            saturates=given.saturates,
+            a_transposed=given.a_transposed,
+            b_transposed=given.b_transposed,
+            sign=float(given.sign),
+        )
+        if given.scales:
+            product.scale_a, product.scale_b = map(self._matrix, given.scales)
+            product.blocks = product.scale_a.elements // m
+        if rule:
+            assign(
+                product,
+                summation=Summation.GROUPED if given.a.slot_bits == 4 else Summation.ALIGNED,
+                step=min(rule.step, k),
+                alignment=2.0**-rule.alignment_bits,
+                floor=2.0 ** rule.floor(sums),
+                precision=2.0 ** -min(rule.f32_fraction_bits, sums.fraction_bits),
+                nearest=sums is Element.f16,
+                adds_c_last=rule.widened,
+            )
+        return product

@@ -1,0 +1,203 @@
+"""Structures in raw memory, which Python and the compiled engine read in the same way.
+
+The engine passes bare pointers and counts no references. A `Heap` owns all that they point to.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    NamedTuple,
+    TypeVar,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mmair.isa.targets import WARP
+
+T = TypeVar("T")
+S = TypeVar("S", bound="Struct")
+_CACHE_LINE = 64
+
+
+class Vector:
+    """A SIMD value, which exists only in the engine. Scalar operands are broadcast, and a
+    comparison gives an integer with one bit for each element."""
+
+    if TYPE_CHECKING:
+
+        def _arithmetic(self, other: Vector | float) -> Vector: ...
+        def _comparison(self, other: object) -> Any: ...
+        def __neg__(self) -> Vector: ...
+        def __abs__(self) -> Vector: ...
+        def __getitem__(self, index: int) -> Any: ...
+
+        __add__ = __sub__ = __mul__ = __truediv__ = __and__ = __or__ = __xor__ = _arithmetic
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rand__ = __rlshift__ = _arithmetic
+        __lshift__ = __rshift__ = _arithmetic
+        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _comparison
+
+
+# Narrow integers are a matter of storage: all are 64 bits wide once loaded.
+U8 = Annotated[int, "uint8"]
+U16 = Annotated[int, "uint16"]
+U32 = Annotated[int, "uint32"]
+I32 = Annotated[int, "int32"]
+Lanes = Annotated[Vector, "int64", WARP]
+Words = Annotated[Vector, "int32", WARP]
+Doubles = Annotated[Vector, "float64", WARP]
+ROW = 8
+Row = Annotated[Vector, "float64", ROW]
+"""As many columns as every tensor-core shape has a multiple of."""
+
+
+class Storage(NamedTuple):
+    dtype: np.dtype[Any]
+    length: int
+    ctype: Any
+
+    @property
+    def size(self) -> int:
+        return self.dtype.itemsize * self.length
+
+
+def is_struct(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, Struct)
+
+
+def is_pointer(hint: Any) -> bool:
+    return get_origin(hint) is Pointer
+
+
+@cache
+def storage(hint: Any) -> Storage:
+    """How a field of this type is held. A field that is a structure holds its address."""
+    name, *shape = getattr(hint, "__metadata__", None) or [hint if hint in (float, bool) else "i8"]
+    dtype, length = np.dtype(name), shape[0] if shape else 1
+    return Storage(dtype, length, np.ctypeslib.as_ctypes_type(dtype))
+
+
+@cache
+def layout(struct: type) -> tuple[dict[str, tuple[Any, int]], int]:
+    """The type and offset of each field, and the structure's size."""
+    fields, end, widest = {}, 0, 1
+    for name, hint in get_type_hints(struct, include_extras=True).items():
+        align = storage(hint).dtype.itemsize
+        fields[name] = hint, end + -end % align
+        end, widest = fields[name][1] + storage(hint).size, max(widest, align)
+    return fields, end + -end % widest
+
+
+def stride(item: Any) -> int:
+    """The bytes from one item of an array to the next."""
+    return layout(item)[1] if is_struct(item) else storage(item).size
+
+
+def _load(hint: Any, address: int) -> Any:
+    _, length, ctype = storage(hint)
+    if length > 1:
+        return np.ctypeslib.as_array((ctype * length).from_address(address))
+    value = ctype.from_address(address).value
+    if is_pointer(hint):
+        return Pointer(get_args(hint)[0], value)
+    return hint(value) if is_struct(hint) else value
+
+
+class Struct:
+    """A reference to memory that is laid out as the subclass's annotations say."""
+
+    def __init__(self, location: int) -> None:
+        self.__dict__["_location"] = location
+
+    def __int__(self) -> int:
+        return cast(int, self.__dict__["_location"])
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            hint, offset = layout(type(self))[0][name]
+            return _load(hint, self._location + offset)
+
+        def __setattr__(self, name, value):
+            hint, offset = layout(type(self))[0][name]
+            field = storage(hint).ctype.from_address(self._location + offset)
+            field.value = value if hint is float else int(value)
+
+
+def assign(struct: S, **fields: Any) -> S:
+    for name, value in fields.items():
+        setattr(struct, name, value)
+    return struct
+
+
+class Pointer(Generic[T]):
+    """The first item of an array. Adding to it counts in items."""
+
+    def __init__(self, item: Any, location: int) -> None:
+        self._item = item
+        self._location = location
+
+    def __int__(self) -> int:
+        return self._location
+
+    def __add__(self, items: int) -> Pointer[T]:
+        return Pointer(self._item, self._location + items * stride(self._item))
+
+    def __getitem__(self, index: int) -> T:
+        location = int(self + int(index))
+        return cast(
+            T, self._item(location) if is_struct(self._item) else _load(self._item, location)
+        )
+
+    if TYPE_CHECKING:
+
+        def __setitem__(self, index: int, value: T) -> None: ...
+
+    def view(self, count: int) -> NDArray[Any]:
+        """The first `count` items as a NumPy array, with a row for each vector."""
+        dtype, length, _ = storage(self._item)
+        buffer = (ctypes.c_char * (count * stride(self._item))).from_address(self._location)
+        items = np.frombuffer(memoryview(buffer), dtype)
+        return items.reshape(count, length) if length > 1 else items
+
+    def columns(self, count: int) -> NDArray[Any]:
+        """The first `count` structures as a NumPy record array."""
+        fields, size = layout(self._item)
+        dtype = {
+            "names": list(fields),
+            "formats": [storage(hint).dtype for hint, _ in fields.values()],
+            "offsets": [offset for _, offset in fields.values()],
+            "itemsize": size,
+        }
+        raw = Pointer[int](U8, self._location).view(count * size)
+        return cast(NDArray[Any], raw.view(np.dtype(cast(Any, dtype))))
+
+
+class Heap:
+    """Zeroed memory that lasts as long as this object. Pages cost nothing until they are used."""
+
+    def __init__(self) -> None:
+        self._buffers: list[NDArray[np.uint8]] = []
+
+    def array(self, item: Any, count: int) -> Pointer[Any]:
+        self._buffers.append(np.zeros(count * stride(item) + 2 * _CACHE_LINE, np.uint8))
+        start = self._buffers[-1].ctypes.data
+        return Pointer(item, start + -start % _CACHE_LINE)
+
+    def copy(self, item: Any, values: Any) -> Pointer[Any]:
+        pointer = self.array(item, len(values))
+        pointer.view(len(values))[:] = values
+        return pointer
+
+    def new(self, struct: type[S], **fields: Any) -> S:
+        return assign(struct(int(self.array(struct, 1))), **fields)

@@ -1,0 +1,335 @@
+"""The small instruction set that the decoder lowers PTX to and the engine executes."""
+
+from __future__ import annotations
+
+from enum import IntEnum, StrEnum, auto
+
+from mmair.sim.native import I32, Pointer, Struct
+
+
+class Handler(StrEnum):
+    """The engine's function of the same name executes the op."""
+
+    INTEGER = auto()
+    INTEGER_BY_LANE = auto()
+    SINGLE = auto()
+    FLOAT_ARITHMETIC = auto()
+    FLOAT_COMPARE = auto()
+    FLOAT_CONVERT = auto()
+    INTEGER_TO_FLOAT = auto()
+    FLOAT_TO_INTEGER = auto()
+    SHUFFLE = auto()
+    POLL = auto()
+    CONTROL = auto()
+    LOAD = auto()
+    STORE = auto()
+    ATOMIC = auto()
+    COPY_ASYNC = auto()
+    COPY_BULK = auto()
+    ORDER = auto()
+    WARP_BARRIER = auto()
+    BLOCK_ARRIVE = auto()
+    BLOCK_WAIT = auto()
+    CLUSTER_ARRIVE = auto()
+    CLUSTER_WAIT = auto()
+    MBARRIER = auto()
+    MMA = auto()
+    WARPGROUP = auto()
+
+
+class Int(IntEnum):
+    """The kinds of `INTEGER`, and from `DIV` on those of `INTEGER_BY_LANE`."""
+
+    ADD = 0
+    SUB = auto()
+    MAD = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    SHL = auto()
+    SHR = auto()
+    MIN = auto()
+    MAX = auto()
+    SELECT = auto()
+    COMPARE = auto()
+    CLAMP = auto()
+    LOP3 = auto()
+    DP4A = auto()
+    BFE = auto()
+    BFI = auto()
+    PRMT = auto()
+    DIV = auto()
+    REM = auto()
+    MUL_HIGH = auto()
+    POPC = auto()
+    CLZ = auto()
+    BREV = auto()
+    FNS = auto()
+
+
+class Float(IntEnum):
+    ADD = 0
+    SUB = auto()
+    MUL = auto()
+    FMA = auto()
+    DIV = auto()
+    SQRT = auto()
+    RSQRT = auto()
+    EX2 = auto()
+    LG2 = auto()
+    SIN = auto()
+    COS = auto()
+    TANH = auto()
+    MIN = auto()
+    MAX = auto()
+    NEG = auto()
+    ABS = auto()
+
+
+class Rounding(IntEnum):
+    RN = 0
+    RZ = auto()
+    RM = auto()
+    RP = auto()
+    RNA = auto()
+
+
+class Shuffle(IntEnum):
+    UP = 0
+    DOWN = auto()
+    BFLY = auto()
+    IDX = auto()
+
+
+class Poll(IntEnum):
+    BALLOT = 0
+    MATCH = auto()
+    ELECT = auto()
+    ACTIVEMASK = auto()
+    REDUCE = auto()
+
+
+class Combine(IntEnum):
+    """What an atomic or a reduction does."""
+
+    NONE = 0
+    ADD = auto()
+    MIN = auto()
+    MAX = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    INC = auto()
+    DEC = auto()
+    EXCH = auto()
+    CAS = auto()
+
+
+class Control(IntEnum):
+    BRANCH = 0
+    JUMP = auto()
+    EXIT = auto()
+    TRAP = auto()
+    HOST = auto()
+    CLOCK = auto()
+    SLEEP = auto()
+    NOTHING = auto()
+    REQUIRE_ALIGNED = auto()
+
+
+class Order(IntEnum):
+    FENCE = 0
+    PROXY_FENCE = auto()
+    COMMIT = auto()
+    WAIT = auto()
+
+
+class Mbar(IntEnum):
+    INIT = 0
+    INVAL = auto()
+    ARRIVE = auto()
+    DROP = auto()
+    COPY_ARRIVE = auto()
+    EXPECT = auto()
+    COMPLETE = auto()
+    TEST = auto()
+    TEST_PARITY = auto()
+
+
+class Group(IntEnum):
+    """What a warpgroup does as one."""
+
+    MMA = 0
+    FENCE = auto()
+    COMMIT = auto()
+    WAIT = auto()
+    SETMAXNREG = auto()
+
+
+class Space(IntEnum):
+    GENERIC = 0
+    GLOBAL = auto()
+    SHARED = auto()
+    CLUSTER = auto()
+    LOCAL = auto()
+    PARAM = auto()
+    CONST = auto()
+
+
+class Summation(IntEnum):
+    ALIGNED = 0
+    GROUPED = auto()
+    CHAINED = auto()
+    INTEGER = auto()
+    XOR = auto()
+
+
+LESS, EQUAL, GREATER, UNORDERED = 1, 2, 4, 8
+"""A comparison is the set of the outcomes that satisfy it."""
+
+CTAID, CLUSTERID, ZERO = 0, 3, 6
+"""Registers with fixed numbers; the first two are followed by their y and z."""
+NO_GUARD = -1
+
+
+class Flow(IntEnum):
+    """How undefined bits pass through an op's inputs. Its other sources must be defined."""
+
+    NONE = 0
+    PURE = 1
+    """The results depend on registers alone, so the op can be run again on other bits."""
+    OWN = 2
+    """The handler tracks them."""
+
+
+class Needs(IntEnum):
+    """The lanes that must reach an op before it runs."""
+
+    NOBODY = 0
+    MEMBERS = 1
+    """Those named by the last operand, unless they have exited."""
+    LIVE = 2
+    WARP = 3
+
+
+class Queue(IntEnum):
+    """What carries out an access. Each thread has its own clock for those before `WGMMA`."""
+
+    THREAD = 0
+    FENCED = 1
+    """The thread's accesses, once a proxy fence has shown them to wgmma and TMA."""
+    COPY = 2
+    BULK_READ = 3
+    BULK_WRITE = 4
+    WGMMA = 5
+    MBARRIER = 6
+
+
+THREAD_QUEUES = int(Queue.WGMMA)
+
+
+class Format(Struct):
+    """How a number is coded. `mask`, `largest` and `sign` apply once `shift` bits are dropped."""
+
+    bits: int
+    shift: int
+    mask: int
+    sign: int
+    fraction: int
+    largest: int
+    lift: int
+    """1 if code 0 is a power of two like any other, as in ue8m0."""
+    smallest_normal: float
+    largest_value: float
+    has_infinity: bool
+    is_integer: bool
+
+
+class Matrix(Struct):
+    """An operand of a `Product`: where each element is staged, as a bit offset, row by row."""
+
+    format: Format
+    places: Pointer[I32]
+    elements: int
+    registers: int
+    smallest_weight: float
+
+
+class Product(Struct):
+    """One warp's share of a tensor-core instruction. `isa.numerics` explains the arithmetic."""
+
+    summation: int
+    m: int
+    n: int
+    k: int
+    a: Matrix
+    b: Matrix
+    c: Matrix
+    d: Matrix
+    """Its places go the other way: the element in each register, slot and lane."""
+    scale_a: Matrix
+    scale_b: Matrix
+    blocks: int
+    """Scales along k, or 0."""
+    b_batch: int
+    """The elements from one B to the next, where every eight rows have their own."""
+    step: int
+    alignment: float
+    floor: float
+    precision: float
+    nearest: bool
+    adds_c_last: bool
+    saturates: bool
+    a_transposed: bool
+    b_transposed: bool
+    sign: float
+
+
+class Op(Struct):
+    """One step for a warp. Its operands are register numbers: results, inputs, then the rest.
+
+    Constants have registers too. Each handler says what it makes of the other fields.
+    """
+
+    handler: int
+    kind: int
+    guard: int
+    operands: Pointer[I32]
+    results: int
+    inputs: int
+    count: int
+    flow: int
+    needs: int
+    bits: int
+    result_bits: int
+    parts: int
+    """The numbers that are packed in a register."""
+    immediate: int
+    offset: int
+    size: int
+    rows: int
+    space: int
+    source_space: int
+    queue: int
+    rounding: int
+    source: Format
+    result: Format
+    places: Pointer[I32]
+    product: Product
+    guard_negated: bool
+    near_wgmma: bool
+    """Whether it names a register that some wgmma uses."""
+    signed: bool
+    other_signed: bool
+    flushes_inputs: bool
+    flushes_result: bool
+    saturate: bool
+    relu: bool
+    finite: bool
+    keeps_nan: bool
+    integral: bool
+    strong: bool
+    acquires: bool
+    releases: bool
+    waits: bool
+    collective: bool

@@ -1,0 +1,358 @@
+"""The state of a simulated card, as the engine keeps it and as error messages read it."""
+
+from __future__ import annotations
+
+from enum import IntEnum, auto
+
+from mmair.sim.native import I32, U8, U16, U32, Doubles, Lanes, Pointer, Struct, Words
+from mmair.sim.program import Op
+
+Clock = Pointer[Words]
+"""A vector clock: the latest time known of each queue, in groups of 32. A group is one queue of
+a warp's threads, the wgmmas of a block's warps, or 32 mbarriers."""
+
+STAGE_A, STAGE_B, STAGE_SCALES, STAGE_C, STAGE_BYTES = 0, 4096, 12288, 16384, 49152
+"""Data on the move waits in a staging area. Its undefined bits follow, `STAGE_BYTES` later."""
+NUMBERS_A, NUMBERS_SCALE_A, NUMBERS_SCALE_B, NUMBERS_C, NUMBERS_B = 0, 4096, 4160, 4224, 8384
+WEIGHTS = NUMBERS_B + 256 * 256 + 1216
+"""Where a product's operands are decoded to. Their weights follow, `WEIGHTS` numbers later."""
+RECORD_BATCH = 1024
+
+
+class Status(IntEnum):
+    RUNNING = 0
+    DONE = auto()
+    HOST_CALL = auto()
+    FAULT = auto()
+
+
+class Problem(IntEnum):
+    NONE = 0
+    RACE = auto()
+    PROXY = auto()
+    OUT_OF_BOUNDS = auto()
+    MISALIGNED = auto()
+    READ_ONLY = auto()
+    WRONG_SPACE = auto()
+    UNDEFINED_OPERAND = auto()
+    UNDEFINED_RESULT = auto()
+    PARTIAL_WARP = auto()
+    NOT_A_MEMBER = auto()
+    BLOCK_EXITED = auto()
+    IN_FLIGHT_AT_EXIT = auto()
+    BAD_BARRIER = auto()
+    BARRIER_COUNTS_DIFFER = auto()
+    CLUSTER_BARRIER_ORDER = auto()
+    NOT_AN_MBARRIER = auto()
+    MBARRIER_ELSEWHERE = auto()
+    TOO_MANY_MBARRIERS = auto()
+    BAD_COUNT = auto()
+    TOO_MANY_ARRIVALS = auto()
+    BAD_SIZE = auto()
+    NOT_A_TENSOR_MAP = auto()
+    WRONG_RANK = auto()
+    BAD_COORDINATE = auto()
+    DESCRIPTORS_DIFFER = auto()
+    BASE_OFFSET = auto()
+    BAD_JUMP = auto()
+    TRAP = auto()
+    DEADLOCK = auto()
+    STEP_LIMIT = auto()
+    # The rest are warnings.
+    SAME_VALUE = auto()
+    RELEASED_BY_ONE_WARP = auto()
+    COPY_AT_EXIT = auto()
+    REGISTER_IN_FLIGHT = auto()
+    NO_WGMMA_FENCE = auto()
+    HISTORY_FULL = auto()
+
+
+class Record(Struct):
+    """An access to some bytes of a chunk, made by some lanes of a clock group at one time."""
+
+    next: I32
+    time: I32
+    lanes: U32
+    cluster: I32
+    pc: I32
+    group: U16
+    bytes: U16
+    thread: U16
+    """In the cluster: the first thread of the warp, or the one that issued a bulk load."""
+    queue: U8
+    strong: bool
+    writes: bool
+
+
+class Chunk(Struct):
+    """The accesses to 16 bytes that a later one could race with, as two lists of records."""
+
+    writes: I32
+    reads: I32
+    lock: I32
+
+
+class Pool(Struct):
+    """Where records come from. Record 0 ends a list. Several pools may share `records`."""
+
+    records: Pointer[Record]
+    capacity: int
+    batches: Pointer[I32]
+    """How many batches have been handed out."""
+    next: int
+    free: int
+
+
+class Region(Struct):
+    data: Pointer[U8]
+    size: int
+    chunks: Pointer[Chunk]
+    writable: bool
+    watched: bool
+    """Whether reads are recorded."""
+
+
+class Fault(Struct):
+    """An error or a warning. The `other` fields are those of an earlier access's record."""
+
+    problem: int
+    cluster: int
+    pc: int
+    thread: int
+    address: int
+    value: int
+    writes: bool
+    other_lanes: int
+    other_time: int
+    other_cluster: int
+    other_pc: int
+    other_group: int
+    other_thread: int
+    other_queue: int
+    other_writes: bool
+
+
+class Counters(Struct):
+    executed: int
+    bank_conflicts: int
+    sectors: int
+    global_read: int
+    global_written: int
+    shared_read: int
+    shared_written: int
+
+
+class Barrier(Struct):
+    """A named barrier, or the cluster's. It counts warps."""
+
+    arrived: int
+    expected: int
+    """0 for every warp that has not exited."""
+    waiters: int
+    votes: int
+    voters: int
+    generation: int
+    gathered: Clock
+    released: Clock
+
+
+class Mbarrier(Struct):
+    index: int
+    address: int
+    rank: int
+    valid: bool
+    count: int
+    pending: int
+    expected_bytes: int
+    landed_bytes: int
+    phase: int
+    time: int
+    """Phases completed at this address, also before the last `init`."""
+    gathered: Clock
+    released: Clock
+
+
+class Block(Struct):
+    rank: int
+    x: int
+    y: int
+    z: int
+    """Its place in the cluster."""
+    warps: Pointer[Warp]
+    live_warps: int
+    shared: Pointer[U8]
+    """Indexed by address. Its undefined bits follow, `shared_end` later."""
+    chunks: Pointer[Chunk]
+    barriers: Pointer[Barrier]
+    departed: Clock
+    """What its threads knew when they exited."""
+    spare_registers: int
+
+
+class Warp(Struct):
+    pcs: Words
+    blocked_at: Words
+    """The op at which each lane last gave way."""
+    awaited: Words
+    """The mbarrier that each lane last tested."""
+    view_of: Words
+    machine: Machine
+    block: Block
+    index: int
+    """In the cluster."""
+    number: int
+    """In the block."""
+    threads: int
+    live: int
+    stalled: int
+    """Lanes that have given way for the rest of this turn."""
+    pc: int
+    active: int
+    diverted: int
+    """Lanes that do not simply go on to the next op."""
+    held: int
+    """Lanes that must try this op again."""
+    parked: bool
+    steps: int
+    slept: int
+    registers: Pointer[Lanes]
+    local: Pointer[U8]
+
+    undefined: Pointer[U32]
+    """For each register, the lanes that have `holes`."""
+    holes: Pointer[Lanes]
+    origins: Pointer[I32]
+    """Where the holes came from: a load's pc + 1, -1 - a register, or 0 for this register."""
+
+    now: int
+    own: Clock
+    """What each lane knows of its own queues, and has not yet told anyone."""
+    commits: Clock
+    """For each of those queues, the times of the last few `commit_group`s, latest first."""
+    views: int
+    """Lanes that know the same share a clock. This is how many clocks the warp has."""
+    view_lanes: Pointer[U32]
+    clocks: Clock
+    fenced: int
+    observed: int
+    """Lanes that have read a flag since their last fence."""
+
+    at_barrier: bool
+    barrier: int
+    votes: int
+    voters: int
+    cluster_arrivals: int
+    cluster_waits: int
+    meeting: int
+    """The warpgroup op at which it waits, plus 1."""
+    excused: bool
+    register_budget: int
+    wgmma_fences: int
+    wgmma_commits: int
+    wgmma_done: int
+    in_flight: Pointer[I32]
+    """For each register, the last wgmma group to use it."""
+    touched: Pointer[I32]
+    """For each register, `wgmma_fences` when another kind of op last wrote it."""
+
+
+class Access(Struct):
+    """Who is reading or writing: the makings of a record, and what the accessor knows."""
+
+    warp: Warp
+    counters: Counters
+    space: int
+    queue: int
+    group: int
+    time: int
+    lanes: int
+    lane: int
+    clock: Clock
+    writes: bool
+    strong: bool
+    collective: bool
+    """Other lanes see the data, so the lane's own program order does not count."""
+    needs_proxy_fence: bool
+    undefined: int
+    """Non-zero once a read has met holes. For a write, where its holes came from."""
+    address: int
+    old: Pointer[U8]
+    new: Pointer[U8]
+
+
+class Machine(Struct):
+    """What one CPU thread needs to run clusters, one after another."""
+
+    status: int
+    ops: Pointer[Op]
+    op_count: int
+    entry: int
+    checks: bool
+    step_limit: int
+    regions: Pointer[Region]
+    region_count: int
+    space_starts: Pointer[int]
+    elements: Pointer[Op]
+    """For each element code of a tensor map, an op of that type."""
+
+    next_cluster: Pointer[I32]
+    clusters: int
+    clusters_x: int
+    clusters_y: int
+    cluster_x: int
+    cluster_y: int
+    cluster_z: int
+    cluster: int
+    finished_clusters: int
+    blocks: Pointer[Block]
+    block_count: int
+    warps: Pointer[Warp]
+    warp_count: int
+    warps_per_block: int
+    live_warps: int
+    turn: int
+    quiet_turns: int
+    """Turns since anything happened that could end a wait."""
+
+    register_count: int
+    register_masks: Pointer[int]
+    """The bits of each register, or 0 for one that starts out defined."""
+    register_budget: int
+    shared_limit: int
+    shared_end: int
+    """The limit, rounded up to whole chunks."""
+    local_bytes: int
+    cluster_barrier: Barrier
+    mbarriers: Pointer[Mbarrier]
+    mbarrier_count: int
+    mbarrier_capacity: int
+    mbarrier_clocks: Clock
+
+    groups: int
+    wgmma_group: int
+    mbarrier_group: int
+    outside_group: int
+    """Its first entry says that a flag in global memory has been read."""
+    commit_depth: int
+    flags: Clock
+    """What has been released through atomics and flags, at any address."""
+    common: Clock
+    published: Pointer[U8]
+    """For each cluster, whether it has released anything through global memory."""
+    shared_pool: Pool
+    global_pool: Pool
+    reading: Access
+    writing: Access
+
+    twin: Pointer[Lanes]
+    scratch: Pointer[Lanes]
+    addresses: Pointer[int]
+    stage: Pointer[U8]
+    codes: Pointer[Lanes]
+    numbers: Pointer[Doubles]
+
+    counters: Pointer[Counters]
+    fault: Fault
+    ignored: Fault
+    warnings: Pointer[Fault]
+    """The first at each op."""

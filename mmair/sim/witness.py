@@ -1,0 +1,134 @@
+"""Names for what a stopped machine holds: threads, addresses, instructions and mbarriers."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+import numpy as np
+
+from mmair.errors import KernelFault, Location, listing
+from mmair.isa.targets import WARP
+from mmair.sim.decode.registers import coordinates
+from mmair.sim.launch import Launch
+from mmair.sim.memory import (
+    LOCAL_WINDOW,
+    RANK_SHIFT,
+    SHARED_START,
+    SHARED_WINDOW,
+    WINDOW_BITS,
+    window_start,
+)
+from mmair.sim.program import Space
+from mmair.sim.state import Machine, Mbarrier
+
+
+def members(mask: int) -> list[int]:
+    return [bit for bit in range(WARP) if mask >> bit & 1]
+
+
+def numbered(noun: str, numbers: list[int]) -> str:
+    """`lane 3`, or `lanes 0-15 and 31`."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda at: at[1] - at[0])]
+    spans = listing((f"{run[0]}-{run[-1]}" if run[1:] else run[0] for run in runs), "and")
+    return f"{noun}{'s' * (len(numbers) > 1)} {spans}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+class Witness:
+    """Reads a machine that has stopped."""
+
+    def __init__(self, launch: Launch, machine: Machine) -> None:
+        self.launch, self.machine = launch, machine
+        self.steps = launch.program.steps
+
+    def location(self, pc: int) -> Location:
+        """The source line if it can be shown, or else the line of PTX."""
+        instruction = self.steps[pc].instruction
+        origin = instruction.origin
+        return origin if origin and origin.text else instruction.location
+
+    def instruction(self, pc: int) -> str:
+        instruction = self.steps[pc].instruction
+        lines = [f"{at.file}:{at.line}" for at in (instruction.origin, instruction.location) if at]
+        return f"{instruction.opcode} at {lines[0]}" + "".join(f" ({line})" for line in lines[1:])
+
+    def block(self, rank: int, cluster: int) -> str:
+        shape = self.launch.shape
+        corner, within = (
+            coordinates(np.array(cluster), shape.clusters),
+            coordinates(np.array(rank), shape.cluster),
+        )
+        return (
+            f"block {tuple(int(a * side + b) for a, side, b in zip(corner, shape.cluster, within))}"
+        )
+
+    def thread(self, thread: int, cluster: int, lanes: int = 0) -> str:
+        rank, warp = divmod(thread // WARP, self.machine.warps_per_block)
+        named = numbered("lane", members(lanes or 1 << thread % WARP))
+        return f"{self.block(rank, cluster)}, warp {warp}, {named}"
+
+    def place(self, address: int) -> str:
+        window = address >> WINDOW_BITS
+        offset, arrays = address - window_start(window), self.launch.arrays
+        if window == SHARED_WINDOW:
+            tag, offset = divmod(offset, 1 << RANK_SHIFT)
+            return self.shared_place(offset) + (f" in the block of rank {tag - 1}" if tag else "")
+        if window == LOCAL_WINDOW:
+            return f"local address {offset:#x}"
+        if 0 <= window < len(arrays) and (array := arrays[window]):
+            return f"byte {offset} of {array.name} (address {address:#x})"
+        return f"address {address % 2**64:#x}"
+
+    def shared_place(self, address: int) -> str:
+        below = [
+            each
+            for each in self.launch.program.memory
+            if each.space is Space.SHARED and each.offset <= address
+        ]
+        nearest = max(below, key=lambda each: each.offset, default=None)
+        name = f" ({nearest.variable.name} + {address - nearest.offset})" if nearest else ""
+        return f"shared address {address:#x}{name}"
+
+    def extent(self, address: int) -> str:
+        window, machine, arrays = address >> WINDOW_BITS, self.machine, self.launch.arrays
+        if window == SHARED_WINDOW:
+            size = machine.shared_limit - SHARED_START
+            cluster = f", and the cluster has {counted(machine.block_count, 'block')}"
+            remote = address - window_start(window) >> RANK_SHIFT
+            return (
+                f"a block has {size} bytes of shared memory from {SHARED_START:#x} on"
+                + cluster * bool(remote)
+            )
+        if window == LOCAL_WINDOW:
+            return f"a thread has {machine.local_bytes} bytes of local memory and stack"
+        if 0 <= window < len(arrays) and (array := arrays[window]):
+            return f"{array.name} has {array.data.size} bytes"
+        return "no array is there"
+
+    def error(self, message: str, pc: int) -> KernelFault:
+        return KernelFault(message, self.location(pc))
+
+    def mbarrier(self, barrier: Mbarrier) -> str:
+        where = self.shared_place(barrier.address)
+        owner = f" of {self.block(barrier.rank, self.machine.cluster)}" * (
+            self.machine.block_count > 1
+        )
+        return f"the mbarrier at {where}{owner}"
+
+    def shortfall(self, barrier: Mbarrier) -> str:
+        """What keeps an mbarrier's phase from ending."""
+        expected, landed = barrier.expected_bytes, barrier.landed_bytes
+        lacks = [f"{barrier.pending} of {counted(barrier.count, 'arrival')} missing"] * bool(
+            barrier.pending
+        )
+        if expected != landed:
+            gap = (
+                f"{expected - landed} bytes are missing"
+                if landed < expected
+                else f"{landed - expected} too many"
+            )
+            lacks.append(f"expect_tx announced {expected} bytes and copies brought {landed}: {gap}")
+        return f"in phase {barrier.phase} (parity {barrier.phase % 2}), {'; '.join(lacks)}"

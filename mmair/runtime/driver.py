@@ -1,4 +1,4 @@
-"""The CUDA driver. Contexts and memory are numba's; every other call goes through the bindings."""
+"""The CUDA driver. Memory is numba's, in numba's context; other calls use the bindings."""
 
 from __future__ import annotations
 
@@ -96,9 +96,8 @@ class Gpu:
     @functools.cached_property
     def context(self) -> Any:
         """The primary context, which torch, CuPy and numba all share."""
-        from numba import cuda
-
-        return cu.CUcontext(int(cuda.gpus[self.ordinal].get_primary_context().handle))
+        # Asking numba for it would pop the caller's context, if that is another GPU's.
+        return call(cu.cuDevicePrimaryCtxRetain, call(cu.cuDeviceGet, self.ordinal))
 
     @contextmanager
     def current(self) -> Iterator[None]:

@@ -16,6 +16,7 @@ _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\n]*"', re.DOTALL)
 _VERSION = re.compile(r"^[ \t]*\.version\s+(\d+)\.(\d+)", re.MULTILINE)
 _TARGET = re.compile(r"^[ \t]*\.target\s+(sm_\d+[af]?)", re.MULTILINE)
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^)]*)\))?([^{}]*)\{")
+_GLOBAL_VARIABLE = re.compile(r"(?:^|[;}])\s*(?:\.\w+\s+)?\.global\s", re.MULTILINE)
 _PARAM = re.compile(
     r"\s*\.param\b.*?\.(?P<type>[bus](?:8|16|32|64)|f(?:16|32|64))\b.*?"
     r"(?P<name>[A-Za-z_$%][\w$]*)\s*(?:\[\s*(?P<count>\d+)\s*\])?\s*",
@@ -50,6 +51,8 @@ class Entry:
     largest_block: Dim3 | None
     cluster: Dim3 | None
     reads_block_index: bool
+    has_variables: bool
+    """Whether the module has `.global` variables, which last from one launch to the next."""
 
 
 def read_entry(ptx: str, name: str | None, file: str) -> Entry:
@@ -89,6 +92,7 @@ def read_entry(ptx: str, name: str | None, file: str) -> Entry:
         largest_block=bound("maxntid"),
         cluster=bound("reqnctapercluster"),
         reads_block_index="%ctaid" in code or "%clusterid" in code,
+        has_variables=bool(_GLOBAL_VARIABLE.search(code)),
     )
 
 

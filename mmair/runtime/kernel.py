@@ -51,6 +51,8 @@ class Kernel:
         self.entry = read_entry(ptx, name, file)
         self.name = self.entry.name
         self.key = register(self, self.name)
+        # Equal kernels share one loaded module, unless its variables would show it.
+        self._owner = self.key if self.entry.has_variables else None
         self._writes = [_may_write(param) for param in (program or self.entry).params]
         self._simulator: Simulator | None = None
         self._functions: dict[Gpu, Function] = {}
@@ -163,7 +165,8 @@ class Kernel:
         if gpu is None:
             from mmair.runtime import simulation
 
-            self._simulator = self._simulator or simulation.load(self.ptx, self.name, self.file)
+            if self._simulator is None:
+                self._simulator = simulation.load(self.ptx, self.name, self.file, self._owner)
             return simulation.simulate(self._simulator, binding, geometry, simulator_options)
 
         from mmair.runtime.launch import prepare, run_with_host_arrays
@@ -184,7 +187,7 @@ class Kernel:
         from mmair.runtime.loading import load
 
         if gpu not in self._functions:
-            self._functions[gpu] = load(gpu, self.ptx, self.entry, self.file)
+            self._functions[gpu] = load(gpu, self.ptx, self.entry, self.file, self._owner)
         return self._functions[gpu]
 
     def _strictest_alignment(self) -> int:

@@ -64,7 +64,8 @@ class Function:
 
 
 @memoize
-def load(gpu: Gpu, ptx: str, entry: Entry, file: str) -> Function:
+def load(gpu: Gpu, ptx: str, entry: Entry, file: str, owner: str | None) -> Function:
+    """Kernels with different owners get modules of their own."""
     try:
         image = _image(gpu, ptx, entry.arch, file)
     except TargetError as error:

@@ -15,7 +15,8 @@ from mmair.runtime.staging import stage, write_back
 
 
 @memoize
-def load(ptx: str, name: str, file: str) -> sim.Simulator:
+def load(ptx: str, name: str, file: str, owner: str | None) -> sim.Simulator:
+    """Kernels with different owners get modules of their own."""
     return sim.Simulator(sim.parse(ptx, file), name)
 
 

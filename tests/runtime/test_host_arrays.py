@@ -215,3 +215,9 @@ def test_each_kernel_has_its_own_global_variables():
     text = text.replace(".visible", ".visible .global .u64 calls;\n.visible")
     first, second = Kernel.from_ptx(text), Kernel.from_ptx(text)
     assert [echoed(kernel, count=1) for kernel in (first, first, second)] == [[0], [1], [0]]
+
+
+def test_overlapping_snapshots_each_keep_their_writes():
+    cells = counting(8, dtype=">i4")
+    poke()(cells[:6], 4 * 3, 99, cells[2:], 4 * 2, 4 * 5)
+    assert cells.tolist() == [0, 1, 2, 99, 7, 5, 6, 7]

@@ -100,7 +100,7 @@ def _read_cubin(image):
     ptx = next(
         ctypes.string_at(start, size)
         for name, start, size in sections.values()
-        if ctypes.string_at(names + name) == b".nv_debug_ptx_txt"
+        if ctypes.string_at(names + name).startswith(b".nv_debug_ptx_txt")
     )
     abi_version = header[8]
     return flags >> 8 * (abi_version >= 8) & 0xFF, ptx.replace(b"\0", b"\n").decode()

@@ -1,5 +1,5 @@
 """The built-in ops and types. Importing this package registers them."""
 
-from mmair.dialects import builtin, cf, scf
+from mmair.dialects import arith, builtin, cf, gpu, nv, scf, tile
 
-__all__ = ["builtin", "cf", "scf"]
+__all__ = ["arith", "builtin", "cf", "gpu", "nv", "scf", "tile"]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import ClassVar
+from os import PathLike
+from typing import ClassVar, cast
 
 from attrs import frozen
 
@@ -67,11 +68,17 @@ class Module(SymbolTable, Isolated, Unordered):
         return hash(Module)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _parse_module, (str(self),)
+        return parse, (str(self),)
 
 
-def _parse_module(text: str) -> Operation:
-    return syntax.parse(text)
+def parse(text: str, file: str = "<string>") -> Module:
+    """The module that `.mmair` text spells. Errors call the text `file`."""
+    return cast(Module, syntax.parse(text, file))
+
+
+def load(path: str | PathLike[str]) -> Module:
+    """The module in a `.mmair` file."""
+    return cast(Module, syntax.load(path))
 
 
 class Definition(Named):

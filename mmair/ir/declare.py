@@ -240,6 +240,18 @@ class Declaration:
         given = [each for each in self.modifiers if each.name in attributes]
         return ".".join([self.name, *(each.spell(attributes[each.name]) for each in given)])
 
+    def with_constant(self, given: Mapping[str, Any], name: str, value: Any) -> Mapping[str, Any]:
+        """The attributes with one more. A modifier may be given by value or by its spelling."""
+        declared = self.constants.get(name)
+        if not isinstance(declared, Modifier):
+            return {**given, name: value}
+        if value is False:
+            return given
+        chosen = declared.parse(declared.spell(value))
+        if chosen is None:
+            raise ParseError(self._unknown_modifier(str(value)))
+        return {**given, name: chosen}
+
     def parse_modifiers(self, words: Sequence[str]) -> dict[str, Any]:
         """The attributes that the words after the op's name stand for, in any order."""
         found: dict[str, Any] = {}

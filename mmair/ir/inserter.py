@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from mmair.ir.registry import parse_type
 from mmair.ir.types import Number, Type
 from mmair.ir.verifier import check_arity, check_operand_types, check_results
 
+_T = TypeVar("_T")
 _Op = TypeVar("_Op", bound=Operation)
 _NO_ATTRIBUTES: Mapping[str, Any] = {}
 _UNTYPED = Literal(Type(), None, value=None)
@@ -77,6 +78,10 @@ class Inserter:
     def settle(self, op: Operation) -> Sequence[Value]:
         """Take a finished op, and give the values that stand for its results."""
         return op.results
+
+    def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """What `make` builds from pure ops; or what it built for this key, if that is in sight."""
+        return make()
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:

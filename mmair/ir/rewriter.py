@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 from attrs import define, field
 
@@ -10,6 +11,7 @@ from mmair.ir.core import Block, Operation, Value
 from mmair.ir.inserter import Inserter
 from mmair.ir.interfaces import Convergent, Isolated, Pure
 
+_T = TypeVar("_T")
 Pattern = Callable[[Operation], Sequence[Value] | None]
 """Adds ops through the rewriter and returns the values that replace the op's, or returns None."""
 
@@ -44,7 +46,7 @@ class Rewriter(Inserter):
 
     pattern: Pattern | None = None
     changed: bool = field(default=False, init=False)
-    _available: dict[Block, dict[Hashable, Sequence[Value]]] = field(factory=dict, init=False)
+    _available: dict[Block, dict[Hashable, Any]] = field(factory=dict, init=False)
 
     def run(self, root: Operation) -> bool:
         """Settle everything inside `root`, and say whether anything changed."""
@@ -78,10 +80,16 @@ class Rewriter(Inserter):
             self._available.setdefault(block, {})[key] = values
         return values
 
-    def _find(self, key: Hashable, block: Block | None, nearby: bool) -> Sequence[Value] | None:
+    def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        made: _T | None = self._find(key, self.block, nearby=False)
+        if made is None:
+            made = self._available.setdefault(self.block, {})[key] = make()
+        return made
+
+    def _find(self, key: Hashable, block: Block | None, nearby: bool) -> Any:
         while block is not None:
-            if block in self._available and (found := self._available[block].get(key)):
-                return found
+            if key in self._available.get(block, ()):
+                return self._available[block][key]
             owner = block.owner
             if nearby or owner is None or isinstance(owner, Isolated):
                 break

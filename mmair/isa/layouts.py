@@ -42,6 +42,10 @@ class Atom:
         last_row, last_column = _combine(self.thread_steps + self.slot_steps, -1)
         return last_row + 1, last_column + 1
 
+    def origin(self, thread: int) -> Coordinate:
+        """What this thread adds to the place of each slot."""
+        return _combine(self.thread_steps, thread)
+
     def transposed(self) -> Atom:
         return Atom(
             tuple((column, row) for row, column in self.thread_steps),
@@ -78,7 +82,7 @@ class LaneLayout:
         )
 
     def origin(self, thread: int) -> Coordinate:
-        return _combine(self.atom.thread_steps, thread)
+        return self.atom.origin(thread)
 
     def table(self) -> list[list[Coordinate]]:
         """`table()[thread][slot]` is a (row, column)."""

@@ -80,6 +80,10 @@ class MatrixMoveForm(Enum):
                 return form
         raise ParseError(f"'{text}' is not one of the forms {listing(cls)}")
 
+    @property
+    def feature(self) -> Feature:
+        raise NotImplementedError
+
     def registers_per_matrix(self) -> int:
         """The 32-bit registers that each lane has for one matrix."""
         return self.rows // 8

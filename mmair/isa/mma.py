@@ -26,6 +26,9 @@ class MmaShape(NamedTuple):
         match = re.fullmatch(r"m([1-9]\d{0,3})n([1-9]\d{0,3})k([1-9]\d{0,3})", text)
         return MmaShape(*map(int, match.groups())) if match else None
 
+    def divides(self, other: MmaShape) -> bool:
+        return not any(map(int.__mod__, other, self))
+
     def of(self, role: Role) -> Coordinate:
         """The rows and columns of one operand."""
         return self.k if role is Role.B else self.m, self.k if role is Role.A else self.n

@@ -1,0 +1,132 @@
+"""Where the builder is adding ops, and which line of Python asked for them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from itertools import islice
+from types import CodeType
+from typing import Any
+
+from attrs import define, field
+
+from mmair.errors import Location, MmairError, VerifyError
+from mmair.ir import Block, Inserter, Number, Operation, Type, Value
+from mmair.ir.verifier import check_rules
+
+_PLUMBING = ("mmair.builder.", "contextlib")
+
+
+@define(eq=False)
+class Cell:
+    """The identity of a variable."""
+
+    name: str | None
+
+
+@define(eq=False)
+class Scope:
+    """A block being built, and the values that variables have in it."""
+
+    inserter: Inserter
+    for_user: bool = True
+    """False inside a pass, whose ops keep the location of what they replace and go unchecked."""
+    outer: Scope | None = None
+    loop_body: Block | None = None
+    bindings: dict[Cell, Value] = field(factory=dict)
+    on_entry: dict[Cell, Value] = field(factory=dict)
+    """The values that variables from outside had when the block began."""
+    last_if: tuple[Operation, Scope] | None = None
+
+    def read(self, cell: Cell) -> Value:
+        if cell not in self.bindings:
+            if self.outer is None:
+                raise VerifyError("this Variable was made in a block that has ended", caller())
+            value = self.outer.read(cell)
+            # The body may yet set it, so a loop carries every variable until its end shows which.
+            if self.loop_body is not None:
+                value = self.loop_body.add_argument(value.type, cell.name)
+            self.bindings[cell] = self.on_entry[cell] = value
+        return self.bindings[cell]
+
+    def write(self, cell: Cell, value: Value) -> None:
+        self.read(cell)
+        if self.for_user:
+            check_in_sight(value, self.inserter.block)
+        self.bindings[cell] = value
+
+    def changed(self) -> list[Cell]:
+        return [cell for cell, value in self.on_entry.items() if self.bindings[cell] is not value]
+
+
+_scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+
+def current() -> Scope:
+    if (scope := _scope.get()) is None:
+        raise VerifyError("ops can only be made while a kernel or func is being built", caller())
+    return scope
+
+
+@contextmanager
+def entering(scope: Scope) -> Iterator[Scope]:
+    token = _scope.set(scope)
+    try:
+        yield scope
+    finally:
+        _scope.reset(token)
+
+
+@lru_cache(maxsize=4096)
+def _locate(code: CodeType, file: str, instruction: int) -> Location:
+    line, _, column, _ = next(islice(code.co_positions(), instruction // 2, None))
+    return Location(file, line or code.co_firstlineno, (column or 0) + 1)
+
+
+def caller() -> Location:
+    """The innermost line of Python that is outside the builder."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PLUMBING):
+        frame = frame.f_back
+    return _locate(frame.f_code, frame.f_code.co_filename, frame.f_lasti)
+
+
+def check_in_sight(value: Value, block: Block | None) -> None:
+    home = value.owner.block if isinstance(value.owner, Operation) else value.owner
+    while block is not home and block is not None and block.owner is not None:
+        block = block.owner.block
+    if value.owner is not None and block is not home:
+        raise VerifyError(
+            f"{value} was made in a loop, branch or kernel that has ended; to take a value out of "
+            "a block, make a Variable before it and set it inside",
+            caller(),
+        )
+
+
+def make(
+    cls: type[Operation],
+    operands: Sequence[Value | Number] = (),
+    attributes: Mapping[str, Any] = {},
+    result_types: Sequence[Type] | None = None,
+    keywords: tuple[str, ...] = (),
+) -> Sequence[Value]:
+    """Add one op, and give its results."""
+    scope = current()
+    inserter = scope.inserter
+    if not scope.for_user:
+        return inserter.settle(inserter.insert(cls, operands, attributes, result_types, keywords))
+    inserter.location = caller()
+    for each in operands:
+        if isinstance(each, Value):
+            check_in_sight(each, inserter.block)
+    op = inserter.insert(cls, operands, attributes, result_types, keywords)
+    try:
+        check_rules(op)
+    except MmairError as error:
+        op.erase()
+        error.location = error.location or op.location
+        raise
+    return op.results

@@ -1,0 +1,107 @@
+"""Loops and branches, as `with` blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from mmair.builder.context import Cell, Scope, caller, check_in_sight, current, entering
+from mmair.builder.values import Expr, as_operand
+from mmair.dialects.scf import For, If, Yield
+from mmair.errors import VerifyError
+from mmair.ir import Block, Operation, Region, Value
+from mmair.ir.verifier import check_operand_types, check_rules
+
+
+def _begin(cls: type[Operation], operands: Sequence[object], **attributes: object) -> Operation:
+    scope = current()
+    given = [as_operand(each) for each in operands]
+    if scope.for_user:
+        scope.inserter.location = caller()
+        for each in given:
+            if isinstance(each, Value):
+                check_in_sight(each, scope.inserter.block)
+    regions = [Region([Block()]) for _ in cls.declaration.regions]
+    return scope.inserter.insert(cls, given, attributes, regions=regions)
+
+
+@contextmanager
+def _filling(op: Operation, block: Block) -> Iterator[Scope]:
+    outer = current()
+    body = Scope(outer.inserter, outer.for_user, outer, block if isinstance(op, For) else None)
+    try:
+        with outer.inserter.inside(block), entering(body):
+            yield body
+    except BaseException:
+        op.erase()
+        raise
+
+
+def _finish(op: Operation, cells: Sequence[Cell], yielded: Sequence[list[Value]]) -> None:
+    """End each region with its values, and let the variables go on as the op's results."""
+    scope = current()
+    scope.inserter.location = op.location
+    for region, values in zip(op.regions, yielded, strict=True):
+        with scope.inserter.inside(region.entry):
+            scope.inserter.insert(Yield, values)
+    op.infer_results()
+    if scope.for_user:
+        check_operand_types(op)
+        for each in (*(region.entry.last for region in op.regions), op):
+            assert each is not None
+            check_rules(each)
+    for cell, value in zip(cells, op.results):
+        scope.write(cell, value)
+
+
+@contextmanager
+def loop(
+    start: Expr | int, stop: Expr | int, step: Expr | int = 1, *, unroll: bool = True
+) -> Iterator[Expr]:
+    """`with loop(0, K, 16) as k:` is a loop in the kernel, where Python's `for` unrolls.
+
+    It carries each `Variable` that its body sets.
+    """
+    outer = current()
+    op = _begin(For, [start, stop, step], **({} if unroll else {"unroll": False}))
+    block = op.regions[0].entry
+    with _filling(op, block) as body:
+        yield Expr(block.add_argument(op.operands[0].type))
+    carried = body.changed()
+    fixed = {body.on_entry[cell]: outer.read(cell) for cell in body.on_entry if cell not in carried}
+    for argument, value in fixed.items():
+        argument.replace_uses_with(value)
+        block.arguments.remove(argument)
+    op.set_operands([*op.operands, *map(outer.read, carried)])
+    _finish(op, carried, [[fixed.get(value, value) for value in map(body.read, carried)]])
+
+
+@contextmanager
+def when(condition: Expr | bool) -> Iterator[None]:
+    """`with when(condition):` is a branch in the kernel. It merges each `Variable` that it sets."""
+    outer = current()
+    op = _begin(If, [condition])
+    with _filling(op, op.regions[0].entry) as then:
+        yield
+    cells = then.changed()
+    _finish(op, cells, [[then.bindings[c] for c in cells], [then.on_entry[c] for c in cells]])
+    outer.last_if = op, then
+
+
+@contextmanager
+def otherwise() -> Iterator[None]:
+    """The other side of the `when` block just before it."""
+    outer = current()
+    inserter = outer.inserter
+    op, then = outer.last_if or (None, outer)
+    if op is None or op.block is not inserter.block or op.next is not inserter.before:
+        raise VerifyError("`otherwise` must come straight after a `when` block", caller())
+    outer.last_if = None
+    outer.bindings |= {cell: then.on_entry[cell] for cell in then.changed()}
+    for region in op.regions:
+        assert region.entry.last is not None
+        region.entry.last.erase()
+    with _filling(op, op.regions[1].entry) as other:
+        yield
+    cells = list(dict.fromkeys(then.changed() + other.changed()))
+    _finish(op, cells, [[side.read(cell) for cell in cells] for side in (then, other)])

@@ -1,0 +1,60 @@
+"""A Python spelling for every registered op: `nv.mma.sync.m16n8k16(a, b, c)`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mmair.builder.context import caller, make
+from mmair.builder.values import Expr, as_operand, as_type
+from mmair.errors import ParseError, VerifyError
+from mmair.ir import parse_mnemonic
+
+
+class OpPath:
+    """A dialect, or the start of a mnemonic. Go on with attributes, and call it to add the op.
+
+    A word that Python reserves takes an underscore, as in `tile.copy.async_`. Keywords give
+    optional operands, attributes and modifiers; `returns` gives a result type or a list of them.
+    The call gives None, one value, or a tuple.
+    """
+
+    def __init__(self, mnemonic: str) -> None:
+        self._mnemonic = mnemonic
+
+    def __repr__(self) -> str:
+        return f"<op {self._mnemonic}>"
+
+    def __getattr__(self, word: str) -> OpPath:
+        if word.startswith("_"):
+            raise AttributeError(word)
+        longer = self.__dict__[word] = OpPath(f"{self._mnemonic}.{word.removesuffix('_')}")
+        return longer
+
+    def __call__(self, *arguments: Any, returns: Any = None, **named: Any) -> Any:
+        try:
+            return self._add(arguments, returns, named)
+        except ParseError as error:
+            raise VerifyError(error.message, caller()) from None
+
+    def _add(self, arguments: Sequence[Any], returns: Any, named: dict[str, Any]) -> Any:
+        cls, attributes = parse_mnemonic(self._mnemonic)
+        declared = cls.declaration
+        if declared.leading and arguments and isinstance(arguments[0], str):
+            named[declared.leading.name] = declared.leading.kind(arguments[0])
+            arguments = arguments[1:]
+        operands = [as_operand(each) for each in arguments]
+        keywords: tuple[str, ...] = ()
+        for name, given in named.items():
+            if name in declared.options and given is not None:
+                keywords += (name,)
+                operands.append(as_operand(given))
+            elif given is not None:
+                attributes = declared.with_constant(attributes, name, given)
+        is_list = isinstance(returns, list | tuple)
+        types = None if returns is None else [*map(as_type, returns if is_list else [returns])]
+        values = tuple(map(Expr, make(cls, operands, attributes, types, keywords)))
+        return values if is_list or len(values) > 1 else values[0] if values else None
+
+
+arith, gpu, nv, tile, call = map(OpPath, ["arith", "gpu", "nv", "tile", "call"])

@@ -1,0 +1,259 @@
+"""Values with operators, and variables that loops and branches carry by themselves."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Self
+
+from mmair.builder.context import Cell, caller, current, make
+from mmair.dialects.arith import bits, convert, elementwise
+from mmair.dialects.builtin import Subscript
+from mmair.dialects.gpu.memory import Dim
+from mmair.dialects.scalars import Scalar, element_of, parse_element
+from mmair.errors import MmairError, VerifyError
+from mmair.ir import Literal, Number, Operation, Type, Value, literal, parse_type, plain_type
+from mmair.isa.elements import Element
+
+
+def as_type(given: Type | Element | str) -> Type:
+    if isinstance(given, Type):
+        return given
+    try:
+        return Scalar(given) if isinstance(given, Element) else parse_type(str(given))
+    except MmairError as error:
+        raise type(error)(error.message, caller()) from None
+
+
+def as_operand(given: object) -> Value | Number:
+    if isinstance(given, Expr):
+        return given.value
+    if type(given) in (int, float, bool) or isinstance(given, Value):
+        return given  # type: ignore[return-value]
+    if isinstance(given, numbers.Real):
+        return int(given) if isinstance(given, numbers.Integral) else float(given)
+    raise VerifyError(f"an operand must be a value or a number, found {given!r}", caller())
+
+
+def as_value(given: object, like: Type | None = None) -> Value:
+    """A value; a number becomes a literal of type `like`, or else of s32, f32 or pred."""
+    found = as_operand(given)
+    if isinstance(found, Value):
+        return found
+    try:
+        return literal(like or plain_type(found), found)
+    except VerifyError as error:
+        raise VerifyError(error.message, caller()) from None
+
+
+def const(number: Number, type: Type | Element | str | None = None) -> Expr:
+    """A literal of a chosen type."""
+    return Expr(as_value(number, None if type is None else as_type(type)))
+
+
+_Operator = Callable[["Expr", Any], "Expr"]
+
+
+def _operator(cls: type[Operation], swapped: bool = False, **attributes: str) -> _Operator:
+    identity = getattr(cls, "identity", None) if getattr(cls, "commutes", not swapped) else None
+
+    def apply(self: Expr, other: Any) -> Expr:
+        value = self.value
+        if type(other) is int and other == identity and _is_integer(value):
+            return Expr(value)
+        operands = [as_operand(other), value] if swapped else [value, as_operand(other)]
+        # A literal gives no type to a number beside it, so do that here.
+        if isinstance(value, Literal) and not issubclass(cls, elementwise.Shift):
+            operands = [as_value(each, value.type) for each in operands]
+        return Expr(make(cls, operands, attributes)[0])
+
+    return apply
+
+
+def _both_ways(cls: type[Operation]) -> tuple[_Operator, _Operator]:
+    return _operator(cls), _operator(cls, swapped=True)
+
+
+def _is_integer(value: Value) -> bool:
+    return isinstance(value.type, Scalar) and value.type.element.is_integer
+
+
+class Expr:
+    """An SSA value while a kernel is being built. Its operators add `arith` ops.
+
+    `//` and `%` round toward zero, as the GPU does. A subscript gives a view.
+    """
+
+    __slots__ = ("_value",)
+    __array_ufunc__ = None
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+
+    @property
+    def value(self) -> Value:
+        return self._value
+
+    @property
+    def type(self) -> Any:
+        return self.value.type
+
+    @property
+    def element(self) -> Element:
+        return element_of(self.value)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    def named(self, name: str) -> Self:
+        """Give the value a name for printing."""
+        if not isinstance(self.value, Literal):
+            self.value.name = name
+        return self
+
+    def to(self, element: Element | str) -> Expr:
+        """The same numbers, converted to another element type."""
+        element = parse_element(element) if isinstance(element, str) else element
+        if element is self.element:
+            return Expr(self.value)
+        return Expr(make(convert.Convert, [self.value], {"to": element})[0])
+
+    def bitcast(self, type: Type | Element | str) -> Expr:
+        """The same bits, read as another type."""
+        return Expr(make(bits.Bitcast, [self.value], result_types=[as_type(type)])[0])
+
+    def split(self, type: Type | Element | str) -> list[Expr]:
+        """The same bits, as however many values of another type they make."""
+        piece = as_type(type)
+        types = [piece] * (bits.total_bits(self.type) // bits.total_bits(piece))
+        return [*map(Expr, make(bits.Bitcast, [self.value], result_types=types))]
+
+    def dim(self, axis: int) -> Expr:
+        """The extent of one axis of a view."""
+        return Expr(make(Dim, [self.value, axis])[0])
+
+    def __getitem__(self, indices: Any) -> Expr:
+        indices = indices if isinstance(indices, tuple) else (indices,)
+        return Expr(make(Subscript, [self.value, *map(as_operand, indices)])[0])
+
+    def __bool__(self) -> NoReturn:
+        raise VerifyError(
+            f"{self} is known only when the kernel runs; write `with when(condition):` for `if`, "
+            "and & | ~ for `and`, `or` and `not`",
+            caller(),
+        )
+
+    def __index__(self) -> NoReturn:
+        raise VerifyError(
+            f"{self} is known only when the kernel runs; write `with loop(...) as i:` for `range`",
+            caller(),
+        )
+
+    def __iter__(self) -> Iterator[Expr]:
+        raise VerifyError(f"{self} is one value; arith.unpack gives its elements", caller())
+
+    def __neg__(self) -> Expr:
+        return Expr(make(elementwise.Neg, [self.value])[0])
+
+    def __abs__(self) -> Expr:
+        return Expr(make(elementwise.Abs, [self.value])[0])
+
+    def __invert__(self) -> Expr:
+        return Expr(make(elementwise.Not, [self.value])[0])
+
+    def __truediv__(self, other: Any) -> Expr:
+        return self._divide(other, swapped=False, floats=True)
+
+    def __rtruediv__(self, other: Any) -> Expr:
+        return self._divide(other, swapped=True, floats=True)
+
+    def __floordiv__(self, other: Any) -> Expr:
+        return self._divide(other, swapped=False, floats=False)
+
+    def __rfloordiv__(self, other: Any) -> Expr:
+        return self._divide(other, swapped=True, floats=False)
+
+    def _divide(self, other: Any, swapped: bool, floats: bool) -> Expr:
+        if self.element.is_float != floats:
+            raise VerifyError(f"{self.type} divides with {'//' if floats else '/'}", caller())
+        return _DIVISIONS[swapped](self, other)
+
+    __add__, __radd__ = _both_ways(elementwise.Add)
+    __sub__, __rsub__ = _both_ways(elementwise.Sub)
+    __mul__, __rmul__ = _both_ways(elementwise.Mul)
+    __mod__, __rmod__ = _both_ways(elementwise.Rem)
+    __and__, __rand__ = _both_ways(elementwise.And)
+    __or__, __ror__ = _both_ways(elementwise.Or)
+    __xor__, __rxor__ = _both_ways(elementwise.Xor)
+    __lshift__, __rlshift__ = _both_ways(elementwise.ShiftLeft)
+    __rshift__, __rrshift__ = _both_ways(elementwise.ShiftRight)
+    __lt__ = _operator(elementwise.Compare, relation="lt")
+    __le__ = _operator(elementwise.Compare, relation="le")
+    __gt__ = _operator(elementwise.Compare, relation="gt")
+    __ge__ = _operator(elementwise.Compare, relation="ge")
+    __eq__ = _operator(elementwise.Compare, relation="eq")  # type: ignore[assignment]
+    __ne__ = _operator(elementwise.Compare, relation="ne")  # type: ignore[assignment]
+
+
+_DIVISIONS = _both_ways(elementwise.Div)
+
+
+class Variable(Expr):
+    """A value that can be set again. Loops carry it and branches merge it, as needed.
+
+    `+=` and the like set it. It always reads as its latest value: `get` keeps the present one.
+    """
+
+    __slots__ = ("_cell",)
+
+    def __init__(self, initial: Expr | Number, name: str | None = None) -> None:
+        self._cell = Cell(name)
+        current().bindings[self._cell] = as_value(initial)
+
+    @property
+    def value(self) -> Value:
+        return current().read(self._cell)
+
+    def __repr__(self) -> str:
+        return f"Variable({self._cell.name or ''})"
+
+    def get(self) -> Expr:
+        return Expr(self.value)
+
+    def set(self, new: Expr | Number) -> Self:
+        old = self.value.type
+        current().write(self._cell, as_value(new, old if isinstance(old, Scalar) else None))
+        return self
+
+    def __iadd__(self, other: Any) -> Self:
+        return self.set(self + other)
+
+    def __isub__(self, other: Any) -> Self:
+        return self.set(self - other)
+
+    def __imul__(self, other: Any) -> Self:
+        return self.set(self * other)
+
+    def __itruediv__(self, other: Any) -> Self:
+        return self.set(self / other)
+
+    def __ifloordiv__(self, other: Any) -> Self:
+        return self.set(self // other)
+
+    def __imod__(self, other: Any) -> Self:
+        return self.set(self % other)
+
+    def __iand__(self, other: Any) -> Self:
+        return self.set(self & other)
+
+    def __ior__(self, other: Any) -> Self:
+        return self.set(self | other)
+
+    def __ixor__(self, other: Any) -> Self:
+        return self.set(self ^ other)
+
+    def __ilshift__(self, other: Any) -> Self:
+        return self.set(self << other)
+
+    def __irshift__(self, other: Any) -> Self:
+        return self.set(self >> other)

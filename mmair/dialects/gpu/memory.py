@@ -1,0 +1,344 @@
+"""Shared buffers, addresses, and each thread's own loads, stores and atomics."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mmair.dialects.arith.bits import total_bits
+from mmair.dialects.arith.elementwise import ptx_type
+from mmair.dialects.assembly import Assembler, Emitted, PtxOperand, Register
+from mmair.dialects.gpu.kernel import KernelOp, gpu
+from mmair.dialects.scalars import (
+    PRED,
+    S32,
+    S64,
+    WIDE_INDEX,
+    Scalar,
+    Vector,
+    constant,
+    element_of,
+)
+from mmair.dialects.views import (
+    IN_MEMORY,
+    Global,
+    Order,
+    Place,
+    Pointer,
+    Shared,
+    Space,
+    View,
+    check_window,
+    space_of,
+)
+from mmair.errors import listing
+from mmair.ir import (
+    Literal,
+    Operation,
+    Pure,
+    Removable,
+    Type,
+    Value,
+    immediate,
+    literal,
+    modifier,
+    operand,
+    option,
+    result,
+)
+from mmair.isa.elements import Element, Kind
+from mmair.isa.swizzle import CHUNK
+from mmair.isa.targets import TARGETS, Feature
+
+
+@gpu.op("shared")
+class Allocate(Removable):
+    """`%buffer = gpu.shared : smem<...>` sets aside shared memory for the whole block."""
+
+    buffer = result(Shared)
+
+    def check_in_context(self) -> None:
+        limit = max(target.shared_bytes for target in TARGETS.values())
+        kernel = self.enclosing(KernelOp)
+        if kernel and self is next(op for op in kernel.walk() if isinstance(op, Allocate)):
+            size = shared_layout(kernel)[1]
+            if size > limit:
+                raise self.error(
+                    f"@{kernel.symbol} needs {size} bytes of shared memory, "
+                    f"but no target has more than {limit}"
+                )
+
+
+def shared_layout(function: Operation) -> tuple[dict[Value, int], int]:
+    """The offset of each buffer, and the bytes that they take together."""
+    buffers = {
+        op.buffer: op.buffer.type
+        for op in function.walk()
+        if isinstance(op, Allocate) and isinstance(op.buffer.type, Shared)
+    }
+    offsets, end = {}, 0
+    for buffer, shared in sorted(buffers.items(), key=lambda each: -each[1].base_align):
+        offsets[buffer] = end + -end % shared.base_align
+        end = offsets[buffer] + shared.size
+    return offsets, end
+
+
+@gpu.op("reinterpret")
+class Reinterpret(Pure):
+    """Another view of the same shared memory, starting `offset` bytes into a whole buffer."""
+
+    buffer = operand(Shared)
+    offset = immediate(S32)
+    view = result(Shared)
+
+    def check(self) -> None:
+        old, new = self.buffer.type, self.view.type
+        assert isinstance(old, Shared) and isinstance(new, Shared)
+        if Place.of(self.buffer).root is not self.buffer:
+            raise self.error("takes a whole buffer, with no subscript")
+        if not 0 <= self.offset <= old.size - new.size:
+            raise self.error(f"{new.size} bytes from {self.offset} overrun the {old.size} of {old}")
+        needed = new.base_align if new.swizzle else min(new.base_align, CHUNK)
+        if self.offset % needed or old.base_align % needed:
+            raise self.error(
+                f"{new} must be aligned to {needed} bytes, but the buffer is aligned to "
+                f"{old.base_align} and the offset is {self.offset}"
+            )
+
+
+@gpu.op("dim")
+class Dim(Pure, Emitted):
+    """The extent of one axis of a view, wherever its origin is."""
+
+    view = operand(View)
+    axis = immediate(S32)
+    extent = result(S32)
+
+    def fold(self) -> Value | None:
+        assert isinstance(self.view.type, View)
+        extent = self.view.type.shape[self.axis]
+        return literal(S32, extent) if isinstance(extent, int) else None
+
+    def check(self) -> None:
+        assert isinstance(self.view.type, View)
+        if not 0 <= self.axis < self.view.type.rank:
+            raise self.error(f"{self.view.type} has no axis {self.axis}")
+
+    def emit(self, out: Assembler) -> None:
+        out.rename(self.extent, [out.array(self.view).extents[self.axis]])
+
+
+@gpu.op("stride")
+class Stride(Pure, Emitted):
+    """The bytes between neighbours along a global view's axis, other than its contiguous one."""
+
+    view = operand(Global)
+    axis = immediate(S32)
+    stride = result(S64)
+
+    def check(self) -> None:
+        view = self.view.type
+        assert isinstance(view, Global)
+        if not 0 <= self.axis < view.rank or self.axis == view.contiguous_axis:
+            raise self.error(f"{view} has no stride for axis {self.axis}")
+
+    def emit(self, out: Assembler) -> None:
+        out.rename(self.stride, [out.array(self.view).strides[self.axis]])
+
+
+@gpu.op("address")
+class AddressOf(Pure, Emitted):
+    """A pointer to the element at a view's origin."""
+
+    view = operand(Shared, Global)
+    pointer = result(Pointer)
+
+    def infer(self) -> Sequence[Type]:
+        space = Space.SHARED if isinstance(self.view.type, Shared) else Space.GLOBAL
+        return [Pointer(space, element_of(self.view))]
+
+    def emit(self, out: Assembler) -> None:
+        out.rename(self.pointer, [out.array(self.view).address])
+
+
+@gpu.op("advance")
+class Advance(Pure, Emitted):
+    """A pointer moved by a signed number of bytes."""
+
+    pointer = operand(Pointer)
+    bytes = operand(WIDE_INDEX)
+    moved = result(like=pointer)
+
+    def fold(self) -> Value | None:
+        return self.pointer if constant(self.bytes) == 0 else None
+
+    def emit(self, out: Assembler) -> None:
+        [moved] = out.registers(self.moved)
+        distance: PtxOperand = self.bytes
+        element = element_of(self.bytes)
+        if element.bits != moved.bits and not isinstance(self.bytes, Literal):
+            distance = Register(moved.bits)
+            out.emit(f"cvt.s{moved.bits}.{ptx_type(element)}", distance, self.bytes)
+        out.emit(f"add.s{moved.bits}", moved, self.pointer, distance)
+
+
+class Addressing(Emitted):
+    """An op that uses only the address of each shared or global view that it is given."""
+
+    def written(self) -> Sequence[Value]:
+        """The operands through which it writes memory."""
+        return ()
+
+
+class Access(Addressing):
+    """A thread's own access, unchecked against the view's extents, unless `mask` turns it off."""
+
+    place = operand(IN_MEMORY)
+    mask = option(PRED)
+
+    def accessed(self) -> Type:
+        raise NotImplementedError
+
+    def literal_type(self, index: int) -> Type | None:
+        is_data = 0 < index < len(self.operands) - len(self.keywords)
+        if is_data and self.place.type in IN_MEMORY and element_of(self.place).kind != Kind.OPAQUE:
+            return Scalar(element_of(self.place))
+        return None
+
+    @property
+    def space(self) -> Space:
+        space = space_of(self.place.type)
+        assert space is not None
+        return space
+
+    def features(self) -> Sequence[Feature]:
+        return [Feature.CLUSTER] * (self.space is Space.CLUSTER)
+
+    def check(self) -> None:
+        data, memory, held = self.accessed(), self.place.type, element_of(self.place)
+        assert isinstance(data, Scalar | Vector)
+        is_raw = data.element.kind is Kind.BITS and data.element.bits >= 8
+        if held.kind is Kind.OPAQUE or not (data.element is held or is_raw):
+            raise self.error(f"{memory} holds {held}, not {data.element}; raw bits would do too")
+        if total_bits(data) < 8 or (not is_raw and getattr(memory, "padded", held.bits == 6)):
+            raise self.error(f"moves whole bytes, so it cannot move {data}; use raw bits")
+        if isinstance(memory, View):
+            shape = [1] * min(memory.rank, 2)
+            count = total_bits(data) // memory.storage_bits
+            if count > 1 and memory.order is Order.STRIDED:
+                raise self.error(f"a vector needs a contiguous axis, and {memory} has none")
+            shape[-1 - (memory.order is Order.COL)] = max(count, 1)
+            check_window(self.place, shape, total_bits(data) // 8)
+
+    def suffix(self) -> str:
+        data = self.accessed()
+        assert isinstance(data, Scalar | Vector)
+        count = data.register_count
+        return f"{f'.v{count}' * (count > 1)}.b{total_bits(data) // count}"
+
+
+def _data(out: Assembler, value: Value) -> PtxOperand:
+    registers = out.registers(value)
+    return registers if len(registers) > 1 else registers[0]
+
+
+@gpu.op("load")
+class Load(Access, Removable):
+    """Loads one element, or a vector if that is the result type. Masked off, it gives zero.
+
+    `acquire` has the scope of the whole GPU; `nc` promises that nobody writes the global array.
+    """
+
+    ordering = modifier(["volatile", "acquire", "nc"], default=None)
+    value = result(Scalar, Vector)
+
+    def infer(self) -> Sequence[Type] | None:
+        element = Scalar(element_of(self.place))
+        return None if self.results and self.value.type is not element else [element]
+
+    def accessed(self) -> Type:
+        return self.value.type
+
+    def check(self) -> None:
+        if self.ordering == "nc" and self.space is not Space.GLOBAL:
+            raise self.error("nc is for global memory only")
+
+    def features(self) -> Sequence[Feature]:
+        return [*super().features(), *[Feature.SCOPED_MEMORY] * (self.ordering == "acquire")]
+
+    def emit(self, out: Assembler) -> None:
+        for register in out.registers(self.value) if self.mask else ():
+            out.emit(f"mov.b{register.bits}", register, 0)
+        space = self.space.ptx
+        spelled = {"volatile": f"volatile.{space}", "acquire": f"acquire.gpu.{space}"}
+        opcode = (spelled | {"nc": "global.nc"}).get(self.ordering or "", space) + self.suffix()
+        out.emit(f"ld.{opcode}", _data(out, self.value), out.address(self.place), guard=self.mask)
+
+
+@gpu.op("store")
+class Store(Access):
+    """Stores one element or a vector. `release` has the scope of the whole GPU."""
+
+    ordering = modifier(["volatile", "release"], default=None)
+    value = operand(Scalar, Vector)
+
+    def accessed(self) -> Type:
+        return self.value.type
+
+    def written(self) -> Sequence[Value]:
+        return [self.place]
+
+    def features(self) -> Sequence[Feature]:
+        return [*super().features(), *[Feature.SCOPED_MEMORY] * (self.ordering == "release")]
+
+    def emit(self, out: Assembler) -> None:
+        ordering = {None: "", "volatile": ".volatile", "release": ".release.gpu"}[self.ordering]
+        opcode = f"st{ordering}.{self.space.ptx}{self.suffix()}"
+        out.emit(opcode, out.address(self.place), _data(out, self.value), writes=0, guard=self.mask)
+
+
+_WORDS = tuple(Element[name] for name in ("s32", "u32", "b32", "s64", "u64", "b64"))
+_FLOATS = (Element.f32, Element.f64)
+_ATOMIC_TYPES = {"add": _WORDS + _FLOATS, "exch": _WORDS + _FLOATS} | dict.fromkeys(
+    ["min", "max", "and", "or", "xor", "cas"], _WORDS
+)
+
+
+@gpu.op("atomic")
+class Atomic(Access):
+    """Combines a value into memory, relaxed, and gives what was there. Masked off, it gives zero.
+
+    `cas` stores the value only where memory equals `expected`.
+    """
+
+    kind = modifier(_ATOMIC_TYPES)
+    value = operand(Scalar)
+    expected = option(Scalar)
+    old = result(like=value)
+
+    def literal_type(self, index: int) -> Type | None:
+        is_expected = self.declaration.operand_at(self, index).name == "expected"
+        return super().literal_type(1 if is_expected else index)
+
+    def accessed(self) -> Type:
+        return self.value.type
+
+    def written(self) -> Sequence[Value]:
+        return [self.place]
+
+    def check(self) -> None:
+        if element_of(self.value) not in (legal := _ATOMIC_TYPES[self.kind]):
+            raise self.error(f"takes {listing(legal)}, found {self.value.type}")
+        if (self.expected and self.expected.type) != (
+            self.value.type if self.kind == "cas" else None
+        ):
+            raise self.error("cas, and nothing else, takes expected= of the value's type")
+
+    def emit(self, out: Assembler) -> None:
+        element = element_of(self.value)
+        suffix = ptx_type(element) if self.kind in ("add", "min", "max") else f"b{element.bits}"
+        suffix = "u64" if (self.kind, suffix) == ("add", "s64") else suffix
+        if self.mask:
+            out.emit(f"mov.b{element.bits}", self.old, 0)
+        given = [*filter(None, [self.expected]), self.value]
+        opcode = f"atom.{self.space.ptx}.{self.kind}.{suffix}"
+        out.emit(opcode, self.old, out.address(self.place), *given, guard=self.mask)

@@ -1,0 +1,243 @@
+"""Asynchronous copies: `cp.async` and TMA."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mmair.dialects.assembly import Address, Assembler, Emitted, PtxOperand, Register
+from mmair.dialects.gpu.kernel import KernelOp
+from mmair.dialects.gpu.memory import Addressing
+from mmair.dialects.nv.asm import nv
+from mmair.dialects.nv.sync import LOCAL_MBARRIER
+from mmair.dialects.scalars import INDEX, PRED, S32, U16, constant, element_of
+from mmair.dialects.views import (
+    IN_GLOBAL,
+    IN_SHARED,
+    Mapped,
+    Order,
+    Place,
+    Shared,
+    View,
+    check_window,
+)
+from mmair.ir import Operation, Value, flag, immediate, modifier, operand, option
+from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS
+from mmair.isa.targets import Feature
+from mmair.isa.tensormap import TMA_SHARED_ALIGN
+
+COPY_SIZES = (4, 8, CHUNK)
+_IGNORE_SOURCE_PTX = (7, 5)
+
+
+class CpAsyncFamily(Emitted):
+    def features(self) -> Sequence[Feature]:
+        return [Feature.CP_ASYNC]
+
+
+class GroupWait(Operation):
+    """Waits until at most `pending` of the most recent groups are unfinished."""
+
+    pending = immediate(S32)
+
+    def check(self) -> None:
+        if not 0 <= self.pending < 64:
+            raise self.error(f"can leave 0 to 63 groups pending, not {self.pending}")
+
+
+@nv.op("cp.async")
+class CpAsync(CpAsyncFamily, Addressing):
+    """Starts copying 4, 8 or 16 bytes (`cg`: 16) for this thread from global to shared memory.
+
+    Only the first `size` bytes are read, or none where `mask` is false. The rest become zero.
+    """
+
+    cache = modifier(["ca", "cg"])
+    destination = operand(IN_SHARED)
+    source = operand(IN_GLOBAL)
+    bytes = immediate(S32)
+    size = option(INDEX)
+    mask = option(PRED)
+
+    def check(self) -> None:
+        if self.bytes not in COPY_SIZES or (self.cache == "cg" and self.bytes != CHUNK):
+            raise self.error(f"ca copies 4, 8 or 16 bytes and cg copies 16, not {self.bytes}")
+        if (self.size and self.mask) or not 0 <= (constant(self.size) or 0) <= self.bytes:
+            raise self.error(f"takes either mask= or a size= of 0 to {self.bytes}")
+        views = [each for each in self.operands[:2] if isinstance(each.type, View)]
+        if len({element_of(each) for each in views}) > 1:
+            raise self.error(f"cannot copy {self.source.type} to {self.destination.type}")
+        for each in views:
+            assert isinstance(each.type, View)
+            if each.type.order is Order.STRIDED and self.bytes * 8 > each.type.storage_bits:
+                raise self.error(f"needs a contiguous axis, and {each.type} has none")
+            check_window(each, [1] * min(each.type.rank, 2), self.bytes)
+
+    def emit(self, out: Assembler) -> None:
+        extra: list[PtxOperand] = [self.size] if self.size else []
+        if self.mask:
+            extra = [Register(1)]
+            out.emit("not.pred", extra[0], self.mask)
+            out.require(_IGNORE_SOURCE_PTX)
+        addresses = out.address(self.destination), out.address(self.source)
+        out.emit(f"cp.async.{self.cache}.shared.global", *addresses, self.bytes, *extra, writes=0)
+
+
+@nv.op("cp.async.commit_group")
+class CpAsyncCommit(CpAsyncFamily):
+    """Closes a group of this thread's copies, even an empty one."""
+
+    def emit(self, out: Assembler) -> None:
+        out.emit("cp.async.commit_group")
+
+
+@nv.op("cp.async.wait_group")
+class CpAsyncWait(CpAsyncFamily, GroupWait):
+    """Waits until at most `pending` of this thread's latest groups are unfinished."""
+
+    def emit(self, out: Assembler) -> None:
+        out.emit("cp.async.wait_group", self.pending, writes=0)
+
+
+@nv.op("cp.async.wait_all")
+class CpAsyncWaitAll(CpAsyncFamily):
+    """Waits for all of this thread's copies, committed or not."""
+
+    def emit(self, out: Assembler) -> None:
+        out.emit("cp.async.wait_all")
+
+
+class TmaFamily(Emitted):
+    def features(self) -> Sequence[Feature]:
+        return [Feature.TMA]
+
+
+def _map_address(out: Assembler, tensor: Value) -> Address:
+    """A tensor map with the coordinates of a view's origin, innermost first."""
+    place, mapped = Place.of(tensor), tensor.type
+    assert isinstance(mapped, Mapped)
+    origin = [out.registers(each)[0] for move in place.moves for each in move]
+    origin = origin or [out.constant(32, 0)] * mapped.rank
+    origin = origin if mapped.order is Order.COL else origin[::-1]
+    stack = [out.registers(each)[0] for each in reversed(place.stack)]
+    return Address(out.array(place.root).address, coordinates=origin + stack)
+
+
+class TensorCopy(TmaFamily, Addressing):
+    """One box, between a tensor map and shared memory that must agree with it."""
+
+    def ends(self) -> tuple[Value, Value]:
+        """The tensor map and the shared memory."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        tensor, buffer = self.ends()
+        mapped, shared = tensor.type, buffer.type
+        assert isinstance(mapped, Mapped)
+        if mapped.stack_rank:
+            raise self.error(f"needs one matrix of {mapped}: give it a subscript")
+        if not isinstance(shared, Shared):
+            return
+        for name in ("element", "padded", "order", "swizzle"):
+            if (ours := getattr(shared, name)) != (theirs := getattr(mapped, name)):
+                raise self.error(
+                    f"the tensor map's {name} is {theirs}, but the buffer's is {ours}: "
+                    f"{mapped} and {shared} must agree"
+                )
+        width = shared.swizzle or shared.line_bytes
+        inner = mapped.box[-1 - (mapped.order is Order.COL)] * mapped.storage_bits // 8
+        if shared.rank == 2 and inner != width:
+            raise self.error(f"the box has lines of {inner} bytes, but {shared} has {width}")
+        if shared.matrix_bytes % TMA_SHARED_ALIGN:
+            raise self.error(f"{shared} must be a multiple of {TMA_SHARED_ALIGN} bytes")
+        lines = SWIZZLE_ROWS if shared.swizzle else -(-TMA_SHARED_ALIGN // (width & -width))
+        check_window(buffer, mapped.box, CHUNK, line_step=lines)
+        origin = Place.of(buffer).fixed_origin(shared.contiguous_axis or 0) or 0
+        step = (shared.swizzle or TMA_SHARED_ALIGN) * 8 // shared.storage_bits
+        if origin % step:
+            raise self.error(f"must start at a multiple of {step} in a line, not at {origin}")
+
+
+@nv.op("cp.async.bulk.tensor.load")
+class TmaLoad(TensorCopy):
+    """Starts loading the box at a tensor map's origin; what lies outside the array becomes zero.
+
+    All of the box's bytes count toward the barrier. With `multicast`, each block of the cluster
+    whose bit is set gets them, at the same place and on its own copy of the barrier.
+    """
+
+    destination = operand(IN_SHARED)
+    tensor = operand(Mapped)
+    barrier = operand(LOCAL_MBARRIER)
+    multicast = option(U16)
+
+    def ends(self) -> tuple[Value, Value]:
+        return self.tensor, self.destination
+
+    def check_in_context(self) -> None:
+        kernel, blocks = self.enclosing(KernelOp), constant(self.multicast)
+        if kernel and blocks is not None and not 0 < blocks < 1 << kernel.cluster:
+            raise self.error(f"multicast={blocks:#b} must pick from a cluster of {kernel.cluster}")
+
+    def emit(self, out: Assembler) -> None:
+        tensor = _map_address(out, self.tensor)
+        # Where there is a choice, the cluster form costs a call.
+        is_local = Feature.TMA_CTA in out.target and not self.multicast
+        out.require(Feature.TMA_CTA.ptx if is_local else Feature.TMA.ptx)
+        opcode = (
+            f"cp.async.bulk.tensor.{len(tensor.coordinates)}d"
+            f".shared::{'cta' if is_local else 'cluster'}.global.tile.mbarrier::complete_tx::bytes"
+        )
+        ends = [out.address(self.destination), tensor, out.address(self.barrier)]
+        if self.multicast:
+            out.emit(f"{opcode}.multicast::cluster", *ends, self.multicast, writes=0)
+        else:
+            out.emit(opcode, *ends, writes=0)
+
+
+@nv.op("cp.async.bulk.tensor.store")
+class TmaStore(TensorCopy):
+    """Starts storing a box at a tensor map's origin; what lies outside the array is dropped."""
+
+    tensor = operand(Mapped)
+    source = operand(IN_SHARED)
+
+    def ends(self) -> tuple[Value, Value]:
+        return self.tensor, self.source
+
+    def written(self) -> Sequence[Value]:
+        return [self.tensor]
+
+    def emit(self, out: Assembler) -> None:
+        tensor = _map_address(out, self.tensor)
+        rank = len(tensor.coordinates)
+        opcode = f"cp.async.bulk.tensor.{rank}d.global.shared::cta.tile.bulk_group"
+        out.emit(opcode, tensor, out.address(self.source), writes=0)
+
+
+@nv.op("cp.async.bulk.commit_group")
+class BulkCommit(TmaFamily):
+    """Closes a group of this thread's TMA stores."""
+
+    def emit(self, out: Assembler) -> None:
+        out.emit("cp.async.bulk.commit_group")
+
+
+@nv.op("cp.async.bulk.wait_group")
+class BulkWait(TmaFamily, GroupWait):
+    """Waits for all but the latest `pending` groups; with `read`, until their source is free."""
+
+    read = flag("read")
+
+    def emit(self, out: Assembler) -> None:
+        out.emit(self.mnemonic.removeprefix("nv."), self.pending, writes=0)
+
+
+@nv.op("prefetch.tensormap")
+class PrefetchTensorMap(TmaFamily):
+    """Brings a tensor map into the cache that TMA reads it from."""
+
+    tensor = operand(Mapped)
+
+    def emit(self, out: Assembler) -> None:
+        address = out.array(Place.of(self.tensor).root).address
+        out.emit("prefetch.tensormap", Address(address), writes=0)

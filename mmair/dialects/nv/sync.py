@@ -1,0 +1,317 @@
+"""mbarriers, named barriers, fences, clusters, and the ops that give warps their roles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from mmair.dialects.assembly import Assembler, Emitted, PtxOperand
+from mmair.dialects.gpu.kernel import KernelOp, SpecialRegister
+from mmair.dialects.gpu.memory import Addressing
+from mmair.dialects.nv.asm import nv
+from mmair.dialects.scalars import INDEX, PRED, S32, constant, element_of
+from mmair.dialects.threads import Collective, PerThread, WarpgroupCollective, reaching_threads
+from mmair.dialects.views import IN_SHARED, Pointer, Space, space_of
+from mmair.errors import listing
+from mmair.ir import (
+    Constraint,
+    Convergent,
+    Pure,
+    Type,
+    flag,
+    immediate,
+    modifier,
+    operand,
+    option,
+    result,
+)
+from mmair.isa.elements import Element
+from mmair.isa.targets import (
+    MAX_THREADS,
+    NAMED_BARRIERS,
+    REGISTER_FILE,
+    WARP,
+    WARPGROUP,
+    Feature,
+)
+
+MBARRIER_LIMIT = 2**20 - 1
+"""The most arrivals, or bytes, that one phase can count."""
+REGISTER_COUNTS = range(24, 257, 8)
+
+
+def _mbarriers(description: str, *spaces: Space) -> Constraint:
+    return Constraint(
+        description,
+        lambda found: (
+            space_of(found) in spaces
+            and getattr(found, "element", None) is Element.mbarrier
+            and getattr(found, "stack_rank", 0) == 0
+        ),
+    )
+
+
+LOCAL_MBARRIER = _mbarriers("an mbarrier in this block's shared memory", Space.SHARED)
+ANY_MBARRIER = _mbarriers("an mbarrier", Space.SHARED, Space.CLUSTER)
+
+
+class Simple(Emitted):
+    """An op that needs one feature, and whose PTX is `opcode` and its operands."""
+
+    feature: ClassVar[Feature]
+    opcode: ClassVar[str]
+
+    def features(self) -> Sequence[Feature]:
+        return [self.feature]
+
+    def emit(self, out: Assembler) -> None:
+        given = [
+            out.address(each) if isinstance(each.type, Pointer) else each for each in self.operands
+        ]
+        opcode = self.opcode.format_map(self.attributes)
+        out.emit(opcode, *self.results, *given, writes=len(self.results))
+
+
+class Counting(Addressing):
+    """An op on an mbarrier whose other operands are counts."""
+
+    def check(self) -> None:
+        for each in self.operands[1:]:
+            if (count := constant(each)) is not None and not 1 <= count <= MBARRIER_LIMIT:
+                raise self.error(f"counts from 1 to {MBARRIER_LIMIT}, not {count}")
+
+
+@nv.op("mbarrier.init")
+class MbarrierInit(Simple, Counting):
+    """Sets up an mbarrier, each phase of which ends after `count` arrivals."""
+
+    feature, opcode = Feature.MBARRIER, "mbarrier.init.shared.b64"
+    barrier, count = operand(LOCAL_MBARRIER), operand(INDEX)
+
+
+@nv.op("mbarrier.inval")
+class MbarrierInvalidate(Simple, Addressing):
+    """Frees an mbarrier's memory for other uses."""
+
+    feature, opcode = Feature.MBARRIER, "mbarrier.inval.shared.b64"
+    barrier = operand(LOCAL_MBARRIER)
+
+
+@nv.op("mbarrier.arrive")
+class MbarrierArrive(Counting):
+    """Arrives once, here or (through `nv.mapa`) in another block.
+
+    With `expect_tx`, the phase also waits for that many more bytes of TMA loads.
+    """
+
+    barrier = operand(ANY_MBARRIER)
+    expect_tx = option(INDEX)
+
+    def features(self) -> Sequence[Feature]:
+        is_remote = space_of(self.barrier.type) is Space.CLUSTER
+        extra = [Feature.TRANSACTION_BARRIER] * bool(self.expect_tx) + [Feature.CLUSTER] * is_remote
+        return extra or [Feature.MBARRIER]
+
+    def emit(self, out: Assembler) -> None:
+        assert isinstance(self.barrier.type, Pointer)
+        expected: list[PtxOperand] = [self.expect_tx] if self.expect_tx else []
+        opcode = f"mbarrier.arrive{'.expect_tx' * len(expected)}.{self.barrier.type.space.ptx}.b64"
+        out.emit(opcode, "_", out.address(self.barrier), *expected, writes=0)
+
+
+@nv.op("cp.async.mbarrier.arrive.noinc")
+class CpAsyncArrive(Simple, Addressing):
+    """Arrives once all of this thread's earlier `cp.async` copies have finished."""
+
+    feature, opcode = Feature.MBARRIER, "cp.async.mbarrier.arrive.noinc.shared.b64"
+    barrier = operand(LOCAL_MBARRIER)
+
+
+class PhaseTest(Addressing):
+    barrier, parity = operand(LOCAL_MBARRIER), operand(INDEX)
+
+    def check(self) -> None:
+        if constant(self.parity) not in (None, 0, 1):
+            raise self.error(f"a parity is 0 or 1, not {constant(self.parity)}")
+
+    def features(self) -> Sequence[Feature]:
+        return [Feature.MBARRIER]
+
+    def test(self, out: Assembler) -> str:
+        # try_wait, which may sleep, came with transaction barriers.
+        if Feature.TRANSACTION_BARRIER not in out.target:
+            return "mbarrier.test_wait.parity.shared.b64"
+        return "mbarrier.try_wait.parity.shared.b64"
+
+
+@nv.op("mbarrier.try_wait")
+class MbarrierTryWait(PhaseTest):
+    """Whether the phase with this parity has ended."""
+
+    ended = result(PRED)
+
+    def emit(self, out: Assembler) -> None:
+        out.emit(self.test(out), self.ended, out.address(self.barrier), self.parity)
+
+
+@nv.op("mbarrier.wait")
+class MbarrierWait(PhaseTest):
+    """Waits until the phase with this parity has ended. On a new barrier, 1 passes at once."""
+
+    def emit(self, out: Assembler) -> None:
+        loop = [
+            ".reg .pred ended;",
+            "again:",
+            f"{self.test(out)} ended, $0, $1;",
+            "@!ended bra again;",
+        ]
+        out.text("\n".join(["{", *loop, "}"]), [], [out.address(self.barrier), self.parity])
+
+
+@nv.op("fence.proxy.async")
+class ProxyFence(Simple):
+    """Makes this thread's ordinary stores to shared memory visible to TMA and wgmma."""
+
+    feature, opcode = Feature.PROXY_FENCE, "fence.proxy.async.shared::cta"
+
+
+@nv.op("fence.proxy.async.global")
+class GlobalProxyFence(Simple):
+    """Orders this thread's ordinary accesses to global memory with TMA's."""
+
+    feature, opcode = Feature.PROXY_FENCE, "fence.proxy.async.global"
+
+
+@nv.op("fence.mbarrier_init")
+class MbarrierInitFence(Simple):
+    """Makes this thread's `nv.mbarrier.init`s visible to the cluster, after its next barrier."""
+
+    feature, opcode = Feature.CLUSTER, "fence.mbarrier_init.release.cluster"
+
+
+@nv.op("bar")
+class NamedBarrier(Collective, Emitted):
+    """`nv.bar.sync 1, 128` waits until 128 threads have come to barrier 1; `arrive` does not wait.
+
+    Barrier 0 is `gpu.barrier`'s.
+    """
+
+    action = modifier(["sync", "arrive"])
+    barrier = operand(INDEX)
+    threads = immediate(S32)
+
+    def check(self) -> None:
+        if not 0 <= (constant(self.barrier) or 0) < NAMED_BARRIERS:
+            raise self.error(f"barriers are 0 to {NAMED_BARRIERS - 1}, not {self.barrier}")
+        kernel = self.enclosing(KernelOp)
+        most = kernel.threads if kernel else MAX_THREADS
+        if self.threads % WARP or not 0 < self.threads <= most:
+            raise self.error(f"counts whole warps, up to {most} threads, not {self.threads}")
+
+    def emit(self, out: Assembler) -> None:
+        out.emit(f"bar.{self.action}", self.barrier, self.threads, writes=0)
+
+
+@nv.op("barrier.cluster")
+class ClusterBarrier(Convergent, Emitted):
+    """All threads of a cluster must `arrive`, then `wait`. A `relaxed` arrival orders nothing."""
+
+    action = modifier(["arrive", "wait"])
+    relaxed = flag("relaxed")
+
+    def check(self) -> None:
+        if self.relaxed and self.action == "wait":
+            raise self.error("only an arrival can be relaxed")
+
+    def features(self) -> Sequence[Feature]:
+        return [Feature.CLUSTER]
+
+    def emit(self, out: Assembler) -> None:
+        out.emit(self.mnemonic.removeprefix("nv."))
+
+
+@nv.op("cluster")
+class ClusterPlace(SpecialRegister):
+    """This block's `rank` in its cluster, the cluster's `id` along x, or the `count` of those."""
+
+    asked = modifier(["rank", "id", "count"])
+
+    def features(self) -> Sequence[Feature]:
+        return [Feature.CLUSTER]
+
+    def special(self) -> str:
+        return {"rank": "cluster_ctarank", "id": "clusterid.x", "count": "nclusterid.x"}[self.asked]
+
+
+@nv.op("mapa")
+class MapAddress(Pure, Addressing):
+    """The same place in the shared memory of the block with this rank in the cluster."""
+
+    place, rank = operand(IN_SHARED), operand(INDEX)
+    remote = result(Pointer)
+
+    def infer(self) -> Sequence[Type]:
+        return [Pointer(Space.CLUSTER, element_of(self.place))]
+
+    def features(self) -> Sequence[Feature]:
+        return [Feature.CLUSTER]
+
+    def emit(self, out: Assembler) -> None:
+        out.emit("mapa.shared::cluster.u32", self.remote, self.place, self.rank)
+
+
+@nv.op("elect")
+class Elect(Pure, Collective, Emitted, PerThread):
+    """True in one lane of the warp, and always the same one."""
+
+    elected = result(PRED)
+
+    def in_thread(self, thread: int) -> int:
+        return thread % WARP == 0
+
+    def features(self) -> Sequence[Feature]:
+        return [Feature.ELECT]
+
+    def emit(self, out: Assembler) -> None:
+        out.text("elect.sync _|$0, -1;", [self.elected], [])
+
+
+@nv.op("setmaxnreg")
+class SetMaxRegisters(WarpgroupCollective, Simple):
+    """Gives back (`dec`), or waits for (`inc`), registers until each thread has `count`."""
+
+    feature, opcode = Feature.SETMAXNREG, "setmaxnreg.{change}.sync.aligned.u32"
+    change = modifier(["inc", "dec"])
+    count = immediate(S32)
+
+    def check(self) -> None:
+        if self.count not in REGISTER_COUNTS:
+            raise self.error(f"takes a multiple of 8 from 24 to 256, not {self.count}")
+
+    def check_in_context(self) -> None:
+        """Follow each warpgroup's count, in program order, up to this op and to the end."""
+        if (kernel := self.enclosing(KernelOp)) is None:
+            return
+        at_entry = min(REGISTER_FILE // (kernel.threads * kernel.resident) // 8 * 8, 256)
+        counts = [at_entry] * -(-kernel.threads // WARPGROUP)
+        peak, least = list(counts), list(counts)
+        for op, threads in reaching_threads(kernel, kernel.threads):
+            if not isinstance(op, SetMaxRegisters):
+                continue
+            for group in {thread // WARPGROUP for thread in threads}:
+                had, counts[group] = counts[group], op.count
+                if op is self and (had > op.count if op.change == "inc" else had < op.count):
+                    raise self.error(
+                        f"warpgroup {group} has {had} registers, so cannot {op.change}"
+                    )
+                least[group] = min(least[group], op.count)
+                peak[group] = op.count if op is self else peak[group]
+        # A request can be met at best when all others hold their least, and must hold at the end.
+        worst = max(
+            [counts, *([*least[:n], most, *least[n + 1 :]] for n, most in enumerate(peak))], key=sum
+        )
+        if self.change == "inc" and sum(worst) > (pool := at_entry * len(counts)):
+            raise self.error(
+                f"would wait forever: the warpgroups ask for {listing(worst, 'and')} registers, "
+                f"{sum(worst)} in all, but {len(counts)} that start with {at_entry} share {pool}"
+            )

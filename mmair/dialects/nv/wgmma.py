@@ -1,0 +1,309 @@
+"""`wgmma`, whose accumulator changes type while the tensor core owns it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from attrs import field, frozen
+
+from mmair.dialects.assembly import Assembler, Emitted, PtxOperand
+from mmair.dialects.fragments import (
+    WARPGROUP_ACCUMULATOR,
+    Fragment,
+    InFlight,
+    Renaming,
+    fragment_of,
+    fragments,
+)
+from mmair.dialects.nv.asm import nv
+from mmair.dialects.nv.copies import GroupWait
+from mmair.dialects.nv.in_flight import walk_back
+from mmair.dialects.nv.mma import check_shape, mismatch
+from mmair.dialects.scalars import PRED, InRegisters, element_of, parse_element
+from mmair.dialects.threads import WarpgroupCollective
+from mmair.dialects.views import Order, Place, Shared, check_window
+from mmair.errors import ParseError, VerifyError, listing
+from mmair.ir import (
+    Branch,
+    Constraint,
+    Operation,
+    Pure,
+    Type,
+    Value,
+    flag,
+    modifier,
+    operand,
+    operands,
+    option,
+    parsed_modifier,
+    result,
+    results,
+)
+from mmair.isa.elements import Element
+from mmair.isa.layouts import Role
+from mmair.isa.mma import WGMMA_FORMS, WGMMA_M, MmaShape, WgmmaForm
+from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS, SWIZZLES
+from mmair.isa.targets import Feature
+
+
+@nv.type("desc")
+@frozen(eq=False, repr=False)
+class MatrixDescriptor(InRegisters):
+    """`desc<a, bf16, row, swizzle=128>`: where, and how, wgmma reads an operand."""
+
+    is_first_class: ClassVar[bool] = False
+    role: Role = field(converter=Role)
+    element: Element
+    order: Order = field(converter=Order)
+    swizzle: int
+
+    @classmethod
+    def parse(cls, name: str, parameters: Sequence[str]) -> MatrixDescriptor:
+        swizzles = {f"swizzle={width}": width for width in SWIZZLES}
+        match parameters:
+            case ["a" | "b" as role, element, "row" | "col" as order, each] if each in swizzles:
+                return cls(Role(role), parse_element(element), Order(order), swizzles[each])
+        raise ParseError("a descriptor is written like desc<a, bf16, row, swizzle=128>")
+
+    def __str__(self) -> str:
+        return f"desc<{self.role}, {self.element}, {self.order}, swizzle={self.swizzle}>"
+
+    @property
+    def register_bits(self) -> int:
+        return 64
+
+
+def _descriptors(role: Role) -> Constraint:
+    return Constraint(
+        f"a desc<{role}, ...>",
+        lambda found: isinstance(found, MatrixDescriptor) and found.role is role,
+    )
+
+
+def is_k_major(role: Role, order: Order) -> bool:
+    return (role is Role.A) == (order is Order.ROW)
+
+
+def wgmma_form(a: Element, b: Element, accumulator: Element) -> WgmmaForm:
+    for form in WGMMA_FORMS:
+        if {a, b} <= set(form.inputs) and accumulator in form.accumulators:
+            return form
+    inputs = [each for form in WGMMA_FORMS for each in form.inputs]
+    if a in inputs or a is Element.f32:
+        raise mismatch(a, b, accumulator)
+    raise VerifyError(f"wgmma multiplies {listing(inputs)}, not {a}")
+
+
+def check_operand_view(view: Value, role: Role, shape: Sequence[int]) -> None:
+    """Check that wgmma can read a window of this shape at the view's origin."""
+    shared = view.type
+    assert isinstance(shared, Shared)
+    if not shared.swizzle:
+        raise VerifyError(f"wgmma needs a swizzle of {listing(SWIZZLES)}, and {shared} has none")
+    k_major = is_k_major(role, shared.order)
+    if not k_major and shared.element.bits != 16:
+        order = Order.ROW if role is Role.A else Order.COL
+        raise VerifyError(f"wgmma transposes only 16-bit elements: make {shared} {order}")
+    check_window(view, shape, CHUNK, line_step=SWIZZLE_ROWS)
+    # A descriptor starts on a panel's edge, unless the whole window lies within one panel.
+    axis, panel = shared.contiguous_axis or 0, shared.swizzle * 8 // shared.storage_bits
+    start = (Place.of(view).fixed_origin(axis) or 0) % panel
+    if start and start + shape[axis] > panel:
+        raise VerifyError(f"a window that starts {start} into a panel of {panel} must end in it")
+
+
+@nv.op("wgmma.descriptor")
+class Describe(Pure):
+    """The descriptor of operand `a` or `b` at a view's origin. `mma_async` also takes the view."""
+
+    role = modifier([Role.A, Role.B])
+    view = operand(Shared)
+    descriptor = result(MatrixDescriptor)
+
+    def infer(self) -> Sequence[Type]:
+        shared = self.view.type
+        assert isinstance(shared, Shared)
+        check_operand_view(self.view, self.role, (1, 1))
+        return [MatrixDescriptor(self.role, shared.element, shared.order, shared.swizzle)]
+
+
+def viewed(value: Value) -> Value:
+    """The view behind a descriptor; any other value as it is."""
+    return value.owner.view if isinstance(value.owner, Describe) else value
+
+
+class Consumer(Operation):
+    """An op that takes accumulators in flight. Each may be taken only once."""
+
+    def check_in_context(self) -> None:
+        taken = [each for each in self.operands if isinstance(each.type, InFlight)]
+        for value in taken:
+
+            def step(op: Operation, named: Value, _: None) -> Iterable[tuple[Value, None]]:
+                if named in op.operands and not isinstance(op, Branch):
+                    raise self.error(
+                        f"{named} was already taken by {op.mnemonic} at {op.location}; "
+                        "use that op's result"
+                    )
+                return [] if named in op.results else [(named, None)]
+
+            walk_back(self, value, None, step)
+        if len(set(taken)) < len(taken):
+            raise self.error("is given one accumulator twice")
+        for value in self.results:
+            if isinstance(value.type, InFlight) and not value.uses:
+                raise self.error("its result is never waited for with nv.wgmma.wait_group")
+
+
+class Issuer(Consumer):
+    """An op that starts the tensor core on its last positional operand."""
+
+
+class Committer(Operation):
+    """An op that closes a group of wgmmas."""
+
+
+class WgmmaFamily(WarpgroupCollective, Emitted):
+    def features(self) -> Sequence[Feature]:
+        return [Feature.WGMMA]
+
+
+@nv.op("wgmma.fence")
+class WgmmaFence(WgmmaFamily, Consumer):
+    """Hands accumulators to the tensor core, and readies the A fragments made before it."""
+
+    accumulators = operands(WARPGROUP_ACCUMULATOR, InFlight)
+    fenced = results(InFlight)
+
+    def infer(self) -> Sequence[Type]:
+        return [InFlight(fragment_of(each)) for each in self.operands]
+
+    def emit(self, out: Assembler) -> None:
+        for given, fenced in zip(self.operands, self.results):
+            hand_over = out.rename if isinstance(given.type, InFlight) else out.copy
+            hand_over(fenced, out.registers(given))
+        out.emit("wgmma.fence.sync.aligned")
+
+
+@nv.op("wgmma.mma_async")
+class Wgmma(WgmmaFamily, Issuer):
+    """`%d = nv.wgmma.mma_async.m64n256k16 %a, %b, %c` starts `a * b + c` in place.
+
+    A is a fragment, a view or a descriptor; B is a view or a descriptor. Their order decides the
+    transposition. Where `accumulate` is false, C is ignored.
+    """
+
+    shape = parsed_modifier(MmaShape.parse, "a shape such as .m64n256k16")
+    satfinite = flag("satfinite")
+    a = operand(fragments(Role.A, warpgroup=True), Shared, _descriptors(Role.A))
+    b = operand(Shared, _descriptors(Role.B))
+    c = operand(InFlight)
+    accumulate = option(PRED)
+    d = result(like=c)
+
+    @property
+    def form(self) -> WgmmaForm:
+        return wgmma_form(element_of(self.a), element_of(self.b), fragment_of(self.c).element)
+
+    def check(self) -> None:
+        form, shape = self.form, self.shape
+        if (shape.m, shape.k) != (WGMMA_M, form.k) or shape.n not in form.widths:
+            first = ", ".join(map(str, form.widths[:5]))
+            raise self.error(
+                f"{element_of(self.a)} has the shapes m{WGMMA_M}nNk{form.k}, "
+                f"for N = {first} ... {form.widths[-1]}"
+            )
+        for role, each in zip(Role, map(viewed, self.operands)):
+            if isinstance(each.type, Shared):
+                check_operand_view(each, role, shape.of(role))
+            elif not isinstance(each.type, MatrixDescriptor):
+                check_shape(self, fragment_of(each), shape.of(role))
+        if self.satfinite and element_of(self.a) not in (Element.s8, Element.u8):
+            raise self.error("satfinite is for 8-bit integers only")
+
+    def check_in_context(self) -> None:
+        super().check_in_context()
+
+        def step(op: Operation, named: Value, _: None) -> Iterable[tuple[Value, None]]:
+            if named not in op.results:
+                return [] if isinstance(op, WgmmaFence) else [(named, None)]
+            if isinstance(op, Renaming):
+                return [(each, None) for each in op.parts]
+            raise self.error(
+                f"its A fragment is made at {op.location}, after the last nv.wgmma.fence; "
+                "add a fence between them"
+            )
+
+        if isinstance(self.a.type, Fragment):
+            walk_back(self, self.a, None, step)
+
+    def features(self) -> Sequence[Feature]:
+        a, b = element_of(self.a), element_of(self.b)
+        return [Feature.WGMMA_MIXED_SIGNS if a.is_integer and a is not b else Feature.WGMMA]
+
+    def emit(self, out: Assembler) -> None:
+        form, a, b = self.form, element_of(self.a), element_of(self.b)
+        opcode = (
+            f"wgmma.mma_async.sync.aligned.{self.shape}{'.satfinite' * self.satfinite}"
+            f".{fragment_of(self.c).element}.{a}.{b}{'.and.popc' * (a is Element.b1)}"
+        )
+        accumulator = out.registers(self.c)
+        out.rename(self.d, accumulator)
+        lhs: PtxOperand = out.registers(self.a) if isinstance(self.a.type, Fragment) else self.a
+        signs = [1, 1] * a.is_float
+        transposes = [
+            int(not is_k_major(each.type.role, each.type.order))
+            for each in (self.a, self.b)
+            if form.transposes and isinstance(each.type, MatrixDescriptor)
+        ]
+        scale = self.accumulate or out.constant(1, 1)
+        out.emit(opcode, accumulator, lhs, self.b, scale, *signs, *transposes, updates=True)
+
+
+@nv.op("wgmma.commit_group")
+class WgmmaCommit(WgmmaFamily, Committer):
+    """Closes a group of the wgmmas issued since the last one."""
+
+    def emit(self, out: Assembler) -> None:
+        out.emit("wgmma.commit_group.sync.aligned")
+
+
+@nv.op("wgmma.wait_group")
+class WgmmaWait(WgmmaFamily, GroupWait, Consumer):
+    """Waits until at most `pending` groups are unfinished, and hands back finished accumulators."""
+
+    accumulators = operands(InFlight)
+    finished = results(WARPGROUP_ACCUMULATOR)
+
+    def infer(self) -> Sequence[Type]:
+        return [fragment_of(each) for each in self.accumulators]
+
+    def check_in_context(self) -> None:
+        super().check_in_context()
+
+        def step(op: Operation, named: Value, needed: int) -> Iterable[tuple[Value, int]]:
+            """`needed` commits must still be found before the accumulator's last wgmma."""
+            needed -= isinstance(op, Committer)
+            if isinstance(op, WgmmaWait) and needed > op.pending + 1:
+                needed = op.pending + 1
+            if needed == 0 or named not in op.results:
+                return [(named, needed)] * bool(needed)
+            if isinstance(op, Issuer):
+                cure = "nv.wgmma.commit_group" if needed > self.pending else "a smaller count"
+                raise self.error(
+                    f"{named} may still be in flight from {op.location}, as up to "
+                    f"{self.pending} committed groups stay pending; it needs {cure}"
+                )
+            earlier = (
+                op.parts if isinstance(op, Renaming) else [op.operands[op.results.index(named)]]
+            )
+            return [(each, needed) for each in earlier if isinstance(each.type, InFlight)]
+
+        for each in self.accumulators:
+            walk_back(self, each, self.pending + 1, step)
+
+    def emit(self, out: Assembler) -> None:
+        out.emit("wgmma.wait_group.sync.aligned", self.pending, writes=0)
+        for given, finished in zip(self.accumulators, self.results):
+            out.rename(finished, out.registers(given))

@@ -1,0 +1,374 @@
+"""The types that name memory: views of shared and global arrays, tensor maps and pointers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+from attrs import evolve, field, frozen
+
+from mmair.dialects.builtin import Indexable, Subscript
+from mmair.dialects.scalars import (
+    INDEX,
+    Extent,
+    InRegisters,
+    builtin,
+    constant,
+    format_shaped,
+    parse_element,
+    parse_shaped,
+)
+from mmair.errors import ParseError, VerifyError, listing
+from mmair.ir import Constraint, Literal, Type, Value
+from mmair.isa.elements import Element
+from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS, SWIZZLES
+from mmair.isa.tensormap import MAX_RANK, TMA_SHARED_ALIGN, box_problem
+
+
+class Order(StrEnum):
+    """Which of a matrix's axes is contiguous: its rows, its columns, or neither."""
+
+    ROW = "row"
+    COL = "col"
+    STRIDED = "strided"
+
+
+def _parse_setting(name: str, text: str) -> int | tuple[int, ...]:
+    sides = text.split("x") if name == "box" else [text]
+    if not all(side.isascii() and side.isdigit() and len(side) < 10 for side in sides):
+        raise ParseError(f"{name} takes {'sides like 128x64' if name == 'box' else 'a number'}")
+    return tuple(map(int, sides)) if name == "box" else int(text)
+
+
+@frozen(eq=False, repr=False)
+class View(Indexable):
+    """A stack of matrices (or one vector) in memory, with an origin that subscripts move."""
+
+    description: ClassVar[str] = "a view"
+    is_first_class: ClassVar[bool] = False
+    keyword: ClassVar[str]
+    settings: ClassVar[Mapping[str, Any]]
+    """What may be written `name=value`, with the defaults."""
+
+    element: Element
+    shape: tuple[Extent, ...]
+    order: Order = field(default=Order.ROW, converter=Order)
+    padded: bool = field(default=False, kw_only=True)
+    """Whether each sixteen 4- or 6-bit elements are padded to 16 bytes."""
+
+    def __attrs_post_init__(self) -> None:
+        problem = None
+        if not 1 <= self.rank <= MAX_RANK:
+            problem = f"must have 1 to {MAX_RANK} axes"
+        elif any(isinstance(extent, int) and extent < 1 for extent in self.shape):
+            problem = "must have positive extents"
+        elif self.element is Element.pred:
+            problem = "cannot hold predicates; store b1 or u8"
+        elif self.padded and self.element.bits not in (4, 6):
+            problem = "cannot be padded: only 4- and 6-bit elements are"
+        elif self.element.bits == 6 and not self.padded:
+            problem = "must be padded, as its elements have 6 bits"
+        elif self.rank == 1 and self.order is Order.COL:
+            problem = "has one axis, so it cannot be col"
+        if problem := problem or self._problem():
+            raise VerifyError(f"{self} {problem}")
+
+    def _problem(self) -> str | None:
+        return None
+
+    @classmethod
+    def parse(cls, name: str, parameters: Sequence[str]) -> Self:
+        if not parameters:
+            raise ParseError(f"{name} is written like {name}<64x64xf16, row>")
+        shape, element = parse_shaped(parameters[0])
+        given: dict[str, Any] = {}
+        for parameter in parameters[1:]:
+            key, equals, text = parameter.partition("=")
+            if parameter in list(Order) and "order" not in given:
+                given["order"] = parameter
+            elif parameter == "padded":
+                given["padded"] = True
+            elif equals and key in cls.settings and key not in given:
+                given[key] = _parse_setting(key, text)
+            else:
+                legal = listing([*Order, "padded", *(f"{key}=" for key in cls.settings)])
+                raise ParseError(f"{name} cannot take '{parameter}' here; it takes {legal}")
+        return cls(element, shape, **given)
+
+    def __str__(self) -> str:
+        parts = [format_shaped(self.shape, self.element)]
+        parts += [self.order] * (self.rank > 1 or self.order is not Order.ROW)
+        for name, default in self.settings.items():
+            if (value := getattr(self, name)) != default:
+                parts.append(f"{name}={'x'.join(map(str, value)) if name == 'box' else value}")
+        return f"{self.keyword}<{', '.join(parts + ['padded'] * self.padded)}>"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def stack_rank(self) -> int:
+        """How many leading axes pick a matrix."""
+        return max(self.rank - 2, 0)
+
+    @property
+    def storage_bits(self) -> int:
+        return 8 if self.padded else self.element.bits
+
+    @property
+    def contiguous_axis(self) -> int | None:
+        return None if self.order is Order.STRIDED else self.rank - 1 - (self.order is Order.COL)
+
+    def in_memory_order(self, pair: Sequence[Any]) -> tuple[Any, Any]:
+        """(row, column) as (line, place in that line), and back again."""
+        return (pair[1], pair[0]) if self.order is Order.COL else (pair[0], pair[1])
+
+    def indexed(self, indices: Sequence[Value]) -> Type:
+        if not indices or self.stack_rank < len(indices) != self.rank:
+            legal = listing([*range(1, self.stack_rank + 1), self.rank])
+            raise VerifyError(f"{self} takes {legal} indices, found {len(indices)}")
+        for axis, (index, extent) in enumerate(zip(indices, self.shape)):
+            if index.type not in INDEX:
+                raise VerifyError(f"an index into a view must be a 32-bit integer, found {index}")
+            number = constant(index)
+            is_clipped = axis >= self.stack_rank and not isinstance(self, Shared)
+            if number and isinstance(extent, int) and not (is_clipped or 0 <= number < extent):
+                raise VerifyError(f"index {number} is outside axis {axis} of {self}")
+        dropped = min(len(indices), self.stack_rank)
+        return self._inner_views[dropped - 1] if dropped else self
+
+    @cached_property
+    def _inner_views(self) -> list[View]:
+        return [evolve(self, shape=self.shape[n + 1 :]) for n in range(self.stack_rank)]
+
+
+@builtin.type("smem")
+@frozen(eq=False, repr=False)
+class Shared(View):
+    """`smem<2x128x64xf16, row, swizzle=128>`: shared memory.
+
+    With a swizzle, a matrix is stored as panels that many bytes wide, as TMA writes and wgmma
+    reads them. Without one, `pitch` may set the elements from one line to the next.
+    """
+
+    description: ClassVar[str] = "a shared-memory view"
+    keyword: ClassVar[str] = "smem"
+    settings: ClassVar[Mapping[str, Any]] = {"swizzle": 0, "pitch": 0}
+    shape: tuple[int, ...]
+    order: Order = field(default=Order.ROW, converter=Order)
+    swizzle: int = field(default=0, kw_only=True)
+    pitch: int = field(default=0, kw_only=True)
+
+    def _problem(self) -> str | None:
+        if self.order is Order.STRIDED or not all(isinstance(n, int) for n in self.shape):
+            return "must be row or col, with numbers for extents"
+        if self.pitch and (self.swizzle or self.pitch < self.line_length):
+            return f"can have a pitch only without a swizzle, and of at least {self.line_length}"
+        if (self.pitch or self.line_length) % (16 if self.padded else -(-8 // self.storage_bits)):
+            return f"must have lines of whole {'groups of 16' if self.padded else 'bytes'}"
+        if self.swizzle and (self.swizzle not in SWIZZLES or self.rank == 1):
+            return f"must be a matrix with a swizzle of {listing(SWIZZLES)} bytes, or have none"
+        if self.swizzle and (self.line_bytes % self.swizzle or self.lines % SWIZZLE_ROWS):
+            return (
+                f"has {self.lines} lines of {self.line_bytes} bytes, but its swizzle needs a "
+                f"multiple of {SWIZZLE_ROWS} lines and of {self.swizzle} bytes"
+            )
+        return None
+
+    @property
+    def line_length(self) -> int:
+        """The elements along the contiguous axis."""
+        return self.shape[-1 - (self.order is Order.COL)]
+
+    @property
+    def lines(self) -> int:
+        return math.prod(self.shape[-2:]) // self.line_length
+
+    @property
+    def line_bytes(self) -> int:
+        return (self.pitch or self.line_length) * self.storage_bits // 8
+
+    @property
+    def panel_bytes(self) -> int:
+        return self.lines * self.swizzle
+
+    @property
+    def matrix_bytes(self) -> int:
+        return self.lines * self.line_bytes
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape[:-2]) * self.matrix_bytes
+
+    @property
+    def align(self) -> int:
+        """In bytes: divides the start of every line."""
+        return math.gcd(self.line_bytes, CHUNK)
+
+    @property
+    def base_align(self) -> int:
+        """What its address must be a multiple of."""
+        return SWIZZLE_ROWS * self.swizzle or math.gcd(self.size, TMA_SHARED_ALIGN)
+
+
+@builtin.type("gmem")
+@frozen(eq=False, repr=False)
+class Global(View):
+    """`gmem<MxKxf16, row, align=16>`: an array in global memory, with its extents and strides.
+
+    `align` bytes divide its address, its strides and the length of its contiguous axis.
+    """
+
+    description: ClassVar[str] = "a global-memory view"
+    keyword: ClassVar[str] = "gmem"
+    settings: ClassVar[Mapping[str, Any]] = {"align": 0}
+    align: int = field(default=0, kw_only=True)
+
+    def _problem(self) -> str | None:
+        if self.align and (self.align & self.align - 1 or self.align * 8 < self.storage_bits):
+            return "must have an alignment that is a power of two, and at least one element"
+        if self.contiguous_axis is None:
+            return "must be row or col, as it is packed" if self.element.bits < 8 else None
+        length = self.shape[self.contiguous_axis]
+        if isinstance(length, int) and length * self.storage_bits % (8 * self.least_align):
+            return f"must have lines that are a multiple of {self.least_align} bytes"
+        return None
+
+    @property
+    def least_align(self) -> int:
+        return max(self.align, CHUNK if self.padded else self.storage_bits // 8, 1)
+
+
+@builtin.type("tensormap")
+@frozen(eq=False, repr=False)
+class Mapped(View):
+    """`tensormap<MxKxbf16, row, box=128x64, swizzle=128>`: an array that TMA moves by boxes."""
+
+    description: ClassVar[str] = "a tensor map"
+    keyword: ClassVar[str] = "tensormap"
+    settings: ClassVar[Mapping[str, Any]] = {"box": (), "swizzle": 0}
+    box: tuple[int, ...] = field(default=(), kw_only=True)
+    swizzle: int = field(default=0, kw_only=True)
+
+    def _problem(self) -> str | None:
+        if self.order is Order.STRIDED or len(self.box) != min(self.rank, 2):
+            return f"must be row or col, and have a box with {min(self.rank, 2)} sides"
+        inner, *outer = self.box if self.order is Order.COL else self.box[::-1]
+        unit = max(self.storage_bits, 8)
+        problem = box_problem((inner * self.storage_bits // unit, *outer), unit, self.swizzle)
+        return problem and f"is illegal: {problem}"
+
+    @property
+    def box_bytes(self) -> int:
+        return math.prod(self.box) * self.storage_bits // 8
+
+
+class Space(StrEnum):
+    GLOBAL = "global"
+    SHARED = "shared"
+    CLUSTER = "cluster"
+
+    @property
+    def ptx(self) -> str:
+        return "shared::cluster" if self is Space.CLUSTER else self.value
+
+
+@builtin.type("ptr")
+@frozen(eq=False, repr=False)
+class Pointer(Indexable, InRegisters):
+    """`ptr<shared, f16>`: one thread's own address in global, shared or cluster memory."""
+
+    description: ClassVar[str] = "a pointer"
+    space: Space = field(converter=Space)
+    element: Element
+
+    @classmethod
+    def parse(cls, name: str, parameters: Sequence[str]) -> Pointer:
+        if len(parameters) != 2 or parameters[0] not in list(Space):
+            raise ParseError(f"a pointer is written ptr<SPACE, f32>, in {listing(Space)} space")
+        return cls(Space(parameters[0]), parse_element(parameters[1]))
+
+    def __str__(self) -> str:
+        return f"ptr<{self.space}, {self.element}>"
+
+    @property
+    def register_bits(self) -> int:
+        return 64 if self.space is Space.GLOBAL else 32
+
+    def indexed(self, indices: Sequence[Value]) -> Type:
+        if len(indices) != 1 or self.element.bits < 8:
+            raise VerifyError(f"{self} takes one index, and elements of whole bytes")
+        return self
+
+
+def space_of(memory: Type) -> Space | None:
+    if isinstance(memory, Pointer):
+        return memory.space
+    if isinstance(memory, Shared | Global):
+        return Space.SHARED if isinstance(memory, Shared) else Space.GLOBAL
+    return None
+
+
+def memory_in(*spaces: Space) -> Constraint:
+    description = f"a view of, or pointer to, {listing(spaces)} memory"
+    return Constraint(description, lambda found: space_of(found) in spaces)
+
+
+IN_SHARED, IN_GLOBAL, IN_MEMORY = (
+    memory_in(Space.SHARED),
+    memory_in(Space.GLOBAL),
+    memory_in(*Space),
+)
+
+
+@frozen
+class Place:
+    """Where a view points: its array, the matrix picked from it, and the moves of the origin."""
+
+    root: Value
+    stack: list[Value]
+    moves: list[Sequence[Value]]
+
+    @staticmethod
+    def of(view: Value) -> Place:
+        if not isinstance(view.owner, Subscript):
+            return Place(view, [], [])
+        base, *indices = view.owner.operands
+        assert isinstance(base.type, View)
+        place, stack_rank = Place.of(base), base.type.stack_rank
+        place.stack.extend(indices[:stack_rank])
+        if len(indices) > stack_rank:
+            place.moves.append(indices[stack_rank:])
+        return place
+
+    def fixed_origin(self, axis: int) -> int | None:
+        """The origin along one axis of the matrix, if it is known at compile time."""
+        is_fixed = all(isinstance(move[axis], Literal) for move in self.moves)
+        return self.fixed_part(axis) if is_fixed else None
+
+    def fixed_part(self, axis: int) -> int:
+        """The sum of the literals among the moves along one axis."""
+        return sum(constant(move[axis]) or 0 for move in self.moves)
+
+
+def check_window(view: Value, shape: Sequence[int], align: int = 1, line_step: int = 1) -> None:
+    """Check what is known of a window at a view's origin: that it fits, and is aligned."""
+    memory = view.type
+    assert isinstance(memory, Shared | Global)
+    if memory.rank != len(shape):
+        raise VerifyError(f"needs a view with {len(shape)} axes, found {memory}")
+    if align > (known := memory.align if isinstance(memory, Shared) else memory.least_align):
+        raise VerifyError(f"needs lines aligned to {align} bytes, but {memory} has {known}")
+    place = Place.of(view)
+    for axis, (side, extent) in enumerate(zip(shape, memory.shape)):
+        origin = place.fixed_origin(axis) or 0
+        if isinstance(memory, Shared) and origin + side > int(extent):
+            window = "x".join(map(str, shape))
+            raise VerifyError(f"{window} elements from {origin} on axis {axis} overrun {memory}")
+        step = max(align * 8 // memory.storage_bits, 1)
+        if origin % (step := step if axis == memory.contiguous_axis else line_step):
+            raise VerifyError(f"the origin on axis {axis} must be a multiple of {step}: {origin}")

@@ -1,0 +1,195 @@
+"""The assembler that ops emit into."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from mmair.dialects.assembly import Address, Array, Emitted, PtxOperand, Register
+from mmair.dialects.builtin import Function, Return, Subscript
+from mmair.dialects.cf import ConditionalBranch
+from mmair.dialects.fragments import InFlight
+from mmair.dialects.gpu.memory import Advance, Allocate
+from mmair.dialects.scalars import PRED, InRegisters, Scalar, constant
+from mmair.emit.machine import Copies, Edge, Instruction, MachineBlock
+from mmair.errors import Location
+from mmair.ir import Block, Branch, Literal, Operation, Removable, Value
+from mmair.ir.dominance import definition_order
+from mmair.isa.targets import PtxVersion, Target
+
+_MAX_OFFSET = 2**31
+
+
+def _spell(number: Literal) -> str:
+    assert isinstance(number.type, Scalar)
+    element = number.type.element
+    if element.is_float and element.bits >= 32:
+        prefix = "0f" if element.bits == 32 else "0d"
+        return f"{prefix}{element.encode(number.value):0{element.bits // 4}X}"
+    if element.is_integer and abs(number.value) < 1 << 16:
+        return str(number.value)
+    return hex(element.encode(number.value))
+
+
+class Listing:
+    """The instructions of one function, and the registers that its values name."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.version = target.ptx
+        self.declarations: dict[str, None] = {}
+        self.arrays: dict[Value, Array] = {}
+        self.blocks = [MachineBlock("$entry")]
+        self.location: Location | None = None
+        self._block = self.blocks[0]
+        self._removable = True
+        self._registers: dict[Value, Sequence[Register]] = {}
+        self._strings: dict[str, str] = {}
+
+    def add_body(self, function: Function) -> None:
+        """Emit a lowered function, after whatever defines its parameters."""
+        rest = function.body.blocks[1:]
+        self.blocks += [MachineBlock(f"$L{number}") for number, _ in enumerate(rest, 1)]
+        blocks = dict(zip(function.body.blocks, self.blocks))
+        for block in definition_order(function.body):
+            self._block = blocks[block]
+            for op in block:
+                self.location, self._removable = op.location, isinstance(op, Removable)
+                self._add(op, blocks)
+
+    def _add(self, op: Operation, blocks: dict[Block, MachineBlock]) -> None:
+        if isinstance(op, Emitted):
+            for feature in op.features():
+                self.require(feature.ptx)
+            op.emit(self)
+        elif isinstance(op, Branch):
+            for target, values in op.edges():
+                self._block.edges.append(Edge(self._handing(values, target), blocks[target]))
+            if isinstance(op, ConditionalBranch):
+                [self._block.condition] = self.registers(op.condition)
+                blocks[op.successors[0]].unroll &= op.unroll
+        elif not isinstance(op, Return | Allocate | Subscript):
+            raise op.error("has no PTX: give its class an `emit` method, or a rule that lowers it")
+
+    def _handing(self, values: Sequence[Value], target: Block) -> Copies:
+        copies = Copies([], self.location)
+        for value, argument in zip(values, target.arguments):
+            moves = [*zip(self.registers(argument), self.registers(value))]
+            copies.moves += moves
+            copies.tied += moves * isinstance(value.type, InFlight)
+        return copies
+
+    def registers(self, value: Value) -> Sequence[Register]:
+        found = self._registers.get(value)
+        if found is None:
+            holder = value.type
+            assert isinstance(holder, InRegisters), value
+            if isinstance(value, Literal):
+                assert isinstance(holder, Scalar)
+                return [self.constant(holder.register_bits, holder.element.encode(value.value))]
+            bits = holder.register_bits
+            found = self._registers[value] = [Register(bits) for _ in range(holder.register_count)]
+        return found
+
+    def rename(self, value: Value, registers: Sequence[Register]) -> None:
+        self._registers[value] = registers
+
+    def copy(self, value: Value, registers: Sequence[Register]) -> None:
+        self._block.steps.append(Copies([*zip(self.registers(value), registers)], self.location))
+
+    def array(self, view: Value) -> Array:
+        return self.arrays[view]
+
+    def address(self, pointer: Value) -> Address:
+        offset = 0
+        while isinstance(step := pointer.owner, Advance):
+            distance = constant(step.bytes)
+            if distance is None or abs(offset + distance) >= _MAX_OFFSET:
+                break
+            pointer, offset = step.pointer, offset + distance
+        return Address(self.registers(pointer)[0], offset)
+
+    def constant(self, bits: int, code: int) -> Register:
+        register = Register(bits)
+        template = f"mov.b{bits} %s, {code:#x};" if bits > 1 else f"mov.pred %s, {-code};"
+        self._append(Instruction(template, [register], [register], (), self.location, True))
+        return register
+
+    def _append(self, instruction: Instruction) -> None:
+        self._block.steps.append(instruction)
+
+    def _format(self, operand: PtxOperand, registers: list[Register]) -> str:
+        """An operand's part of a template. The registers that it names are added to the list."""
+        if isinstance(operand, Value):
+            if isinstance(operand, Literal) and operand.type is not PRED:
+                return _spell(operand)
+            [operand] = self.registers(operand)
+        if isinstance(operand, Register):
+            registers.append(operand)
+            return "%s"
+        if isinstance(operand, Address):
+            text = self._format(operand.base, registers) + f"+{operand.offset}" * bool(
+                operand.offset
+            )
+            if operand.coordinates:
+                text += ", " + self._format(operand.coordinates, registers)
+            return f"[{text}]"
+        if isinstance(operand, str | int):
+            return str(operand).replace("%", "%%")
+        registers += operand
+        return f"{{{', '.join(['%s'] * len(operand))}}}"
+
+    def emit(
+        self,
+        opcode: str,
+        *operands: PtxOperand,
+        writes: int = 1,
+        updates: bool = False,
+        guard: Value | None = None,
+    ) -> None:
+        written: list[Register] = []
+        read: list[Register] = []
+        texts = [self._format(each, written) for each in operands[:writes]]
+        texts += [self._format(each, read) for each in operands[writes:]]
+        template = f"{opcode} {', '.join(texts)};" if texts else f"{opcode};"
+        named = written + read
+        if guard is not None:
+            template, named = f"@%s {template}", [*self.registers(guard), *named]
+        reads = named if updates or guard is not None else read
+        self._append(Instruction(template, named, written, reads, self.location, self._removable))
+
+    def text(
+        self, template: str, written: Sequence[PtxOperand], read: Sequence[PtxOperand]
+    ) -> None:
+        operands: list[list[Register]] = [[] for _ in (*written, *read)]
+        texts = [*map(self._format, (*written, *read), operands)]
+        named: list[Register] = []
+
+        def substitute(match: re.Match[str]) -> str:
+            named.extend(operands[int(match[1])])
+            return texts[int(match[1])]
+
+        template = re.sub(r"\$([0-9]+)", substitute, template.replace("%", "%%"))
+        writes, reads = (
+            [each for group in groups for each in group]
+            for groups in (operands[: len(written)], operands[len(written) :])
+        )
+        self._append(
+            Instruction(template, named, writes, reads, self.location, self._removable, True)
+        )
+
+    def require(self, version: PtxVersion) -> None:
+        self.version = max(self.version, version)
+
+    def declare(self, declaration: str) -> None:
+        self.declarations[declaration] = None
+
+    def string(self, text: str) -> Register:
+        name = self._strings.setdefault(text, f"$string{len(self._strings)}")
+        codes = [*text.encode(errors="replace"), 0]
+        self.declare(
+            f".global .align 1 .b8 {name}[{len(codes)}] = {{{', '.join(map(str, codes))}}};"
+        )
+        address = Register(64)
+        self.emit("cvta.global.u64", address, name)
+        return address

@@ -1,0 +1,88 @@
+"""From a module to the PTX of one of its kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from mmair.dialects.builtin import Func, Function, Module
+from mmair.dialects.gpu.kernel import KernelOp
+from mmair.emit.kernel import emit_kernel
+from mmair.emit.program import Expansion, Program
+from mmair.errors import ArgumentError, TargetError, listing, suggestion
+from mmair.ir import Operation, Pass, PassManager, clone
+from mmair.isa.targets import Target
+from mmair.passes import pipeline
+
+_Function = TypeVar("_Function", bound=Function)
+Hook = Callable[[Pass, Operation], object]
+
+
+def choose(module: Module, kind: type[_Function], name: str | None) -> _Function:
+    """The kernel or func with this name; or, with no name, the only one."""
+    found = {symbol: op for symbol, op in module.symbols().items() if isinstance(op, kind)}
+    if name is None and len(found) == 1:
+        return next(iter(found.values()))
+    if name is None or name not in found:
+        word, names = kind.declaration.name, listing((f"@{each}" for each in found), "and")
+        wanted = (
+            f"has no {word} @{name}{suggestion(name, found)}"
+            if name
+            else f"needs one {word}, or a name"
+        )
+        raise ArgumentError(f"the module {wanted} (its {word}s: {names})", module.location)
+    return found[name]
+
+
+def lower(
+    module: Module,
+    function: _Function,
+    target: Target,
+    *,
+    strict: bool = False,
+    optimize: bool = True,
+    after: Hook | None = None,
+) -> tuple[_Function, tuple[Expansion, ...]]:
+    """A copy of one of a verified module's functions after every pass, and what was expanded."""
+    expansions: list[Expansion] = []
+
+    def report(op: Operation, into: str) -> None:
+        if strict:
+            raise TargetError(
+                f"{target} lacks {op.mnemonic}, which would become {into}", op.location
+            )
+        expansions.append(Expansion(op.mnemonic, into, op.location))
+
+    own, copy = Module.empty(), clone(function)
+    funcs: list[Function] = [
+        clone(op) for op in module.body.entry if isinstance(op, Func) and op is not function
+    ]
+    for op in [*funcs, copy]:
+        own.body.entry.insert(op)
+    inline, *others = pipeline(target, report, optimize)
+    PassManager([inline], after=after).run(own)
+    for op in funcs:
+        op.erase()
+    PassManager(others, after=after).run(own)
+    return copy, tuple(dict.fromkeys(expansions))
+
+
+def compile_program(
+    module: Module,
+    target: Target,
+    name: str | None = None,
+    *,
+    strict: bool = False,
+    optimize: bool = True,
+    after: Hook | None = None,
+) -> Program:
+    """Verify, lower and emit one kernel. The module is left as it is.
+
+    `strict` refuses to expand ops that the target lacks. `after` sees the IR after each pass.
+    """
+    module.verify()
+    kernel = choose(module, KernelOp, name)
+    lowered, expansions = lower(
+        module, kernel, target, strict=strict, optimize=optimize, after=after
+    )
+    return emit_kernel(lowered, target, expansions)

@@ -1,0 +1,182 @@
+"""A lowered kernel as a PTX module: its parameters, its launch bounds and its body."""
+
+from __future__ import annotations
+
+import re
+
+from mmair.dialects.assembly import Address, Array, Register
+from mmair.dialects.builtin import Subscript
+from mmair.dialects.gpu.kernel import KernelOp
+from mmair.dialects.gpu.memory import Addressing, AddressOf, Advance, Dim, Stride, shared_layout
+from mmair.dialects.nv.asm import Asm
+from mmair.dialects.nv.copies import PrefetchTensorMap
+from mmair.dialects.scalars import PRED, Scalar
+from mmair.dialects.views import Global, Mapped, Pointer
+from mmair.emit.assembler import Listing
+from mmair.emit.program import (
+    ArrayParam,
+    Expansion,
+    Param,
+    PointerParam,
+    Program,
+    ScalarParam,
+    TensorMapParam,
+)
+from mmair.emit.registers import assign_registers, drop_unused
+from mmair.emit.text import Body
+from mmair.ir import Branch, Value
+from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS, SWIZZLES
+from mmair.isa.targets import Feature, Target
+from mmair.isa.tensormap import TENSOR_MAP_ALIGN, TENSOR_MAP_BYTES
+
+_SHARED = "$shared"
+
+
+def may_be_written(array: Value) -> bool:
+    """Whether a store may go through this view or pointer, or through anything made from it."""
+    pending, seen = [array], {array}
+    while pending:
+        value = pending.pop()
+        for op in value.uses:
+            derived: list[Value] = []
+            if isinstance(op, Branch):
+                edges = op.edges()
+                derived = [
+                    a for to, given in edges for a, g in zip(to.arguments, given) if g is value
+                ]
+            elif isinstance(op, Subscript | AddressOf | Advance):
+                derived = op.results
+            elif isinstance(op, Addressing):
+                if value in op.written() or (isinstance(op, Asm) and op.results):
+                    return True
+            elif not isinstance(op, Dim | Stride | PrefetchTensorMap):
+                return True
+            pending += [each for each in derived if each not in seen]
+            seen.update(derived)
+    return False
+
+
+def _describe(parameter: Value, name: str) -> Param:
+    given = parameter.type
+    if isinstance(given, Scalar):
+        return ScalarParam(name, given.element)
+    written = may_be_written(parameter)
+    if isinstance(given, Pointer):
+        return PointerParam(name, given.element, written)
+    assert isinstance(given, Global | Mapped)
+    align = given.least_align if isinstance(given, Global) else CHUNK
+    array = ArrayParam(
+        name, given.element, given.storage_bits, given.shape, given.contiguous_axis, align, written
+    )
+    if isinstance(given, Global):
+        return array
+    return TensorMapParam(array, (1,) * given.stack_rank + given.box, given.swizzle)
+
+
+class _Parameters:
+    """Declares each PTX parameter, and loads it at the start of the kernel."""
+
+    def __init__(self, kernel: KernelOp, out: Listing) -> None:
+        self.declarations: list[str] = []
+        self._prefix, self._out = kernel.symbol, out
+
+    def _declare(self, kind: str, name: str, size: str = "") -> str:
+        label = f"{self._prefix}_{len(self.declarations)}_{re.sub('[^A-Za-z0-9]', '_', name)}"
+        self.declarations.append(f".param {kind} {label}{size}")
+        return label
+
+    def _load(self, name: str, bits: int) -> Register:
+        register = Register(max(bits, 16))
+        self._out.emit(f"ld.param.u{bits}", register, Address(self._declare(f".u{bits}", name)))
+        return register
+
+    def _made(self, opcode: str, bits: int, *operands: Register | str | int) -> Register:
+        self._out.emit(opcode, register := Register(bits), *operands)
+        return register
+
+    def _pointer(self, name: str) -> Register:
+        return self._made("cvta.to.global.u64", 64, self._load(name, 64))
+
+    def add(self, value: Value, param: Param) -> None:
+        name = param.name
+        if isinstance(param, ScalarParam):
+            loaded = self._load(name, max(param.element.bits, 8))
+            is_flag = value.type is PRED
+            self._out.rename(
+                value, [self._made("setp.ne.u16", 1, loaded, 0) if is_flag else loaded]
+            )
+        elif isinstance(param, PointerParam):
+            self._out.rename(value, [self._pointer(name)])
+        else:
+            if isinstance(param, TensorMapParam):
+                label = self._declare(
+                    f".align {TENSOR_MAP_ALIGN} .b8", name, f"[{TENSOR_MAP_BYTES}]"
+                )
+                address = self._made("cvta.param.u64", 64, self._made("mov.b64", 64, label))
+                self._out.require(Feature.TMA.ptx)
+                dynamic, strided = param.array.dynamic_axes, []
+            else:
+                address, dynamic, strided = (
+                    self._pointer(name),
+                    param.dynamic_axes,
+                    param.strided_axes,
+                )
+            extents = {axis: self._load(f"{name}_extent{axis}", 32) for axis in dynamic}
+            strides = {axis: self._load(f"{name}_stride{axis}", 64) for axis in strided}
+            self._out.arrays[value] = Array(address, extents, strides)
+
+
+def emit_kernel(
+    kernel: KernelOp, target: Target, expansions: tuple[Expansion, ...] = ()
+) -> Program:
+    """The PTX of a kernel that has been through every pass."""
+    out = Listing(target)
+    out.location = kernel.location
+    params = tuple(_describe(p, p.name or f"argument{n}") for n, p in enumerate(kernel.parameters))
+    parameters = _Parameters(kernel, out)
+    for value, param in zip(kernel.parameters, params):
+        parameters.add(value, param)
+    offsets, shared_bytes = shared_layout(kernel)
+    for buffer, offset in offsets.items():
+        out.declare(f".extern .shared .align {SWIZZLE_ROWS * max(SWIZZLES)} .b8 {_SHARED}[];")
+        base, address = Register(32), Register(32)
+        out.emit("mov.u32", base, _SHARED)
+        out.emit("add.s32", address, base, offset)
+        out.arrays[buffer] = Array(address if offset else base)
+    out.add_body(kernel)
+    drop_unused(out.blocks)
+    registers = assign_registers(out.blocks)
+    body = Body(out.blocks)
+
+    # Without .minnctapersm, ptxas ignores setmaxnreg.
+    bounds = [f".reqntid {kernel.threads}", f".minnctapersm {kernel.resident}"]
+    if kernel.cluster > 1:
+        bounds += [".explicitcluster", f".reqnctapercluster {kernel.cluster}"]
+    lines = [
+        "// Generated by mmair",
+        ".version {}.{}".format(*out.version),
+        f".target {target}",
+        ".address_size 64",
+        *body.file_directives(),
+        *out.declarations,
+        "",
+        f".visible .entry {kernel.symbol}(",
+        ",\n".join(f"\t{each}" for each in parameters.declarations),
+        ")",
+        *bounds,
+        "{",
+        *(f"\t{each}" for each in registers),
+        *body.lines,
+        "}\n",
+    ]
+    return Program(
+        name=str(kernel.symbol),
+        ptx="\n".join(lines),
+        target=target,
+        params=params,
+        threads=kernel.threads,
+        shared_bytes=shared_bytes,
+        cluster=kernel.cluster,
+        grid=kernel.default_grid(),
+        expansions=expansions,
+    )

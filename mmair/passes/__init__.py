@@ -1,0 +1,6 @@
+"""From the IR that people write to the IR that can be emitted for one target."""
+
+from mmair.passes.patterns import EXPANSIONS, LOWERINGS, Rules
+from mmair.passes.pipeline import PASSES, pipeline
+
+__all__ = ["EXPANSIONS", "LOWERINGS", "PASSES", "Rules", "pipeline"]

@@ -1,0 +1,86 @@
+"""Passes that ask only interfaces: folding and sharing, hoisting, and dead code."""
+
+from __future__ import annotations
+
+from mmair.dialects.builtin import Function
+from mmair.dialects.fragments import Fragment, InFlight
+from mmair.dialects.gpu.kernel import GroupId
+from mmair.dialects.scf import For, If
+from mmair.ir import (
+    Block,
+    Convergent,
+    Literal,
+    Operation,
+    Pure,
+    Removable,
+    Rewriter,
+    replace,
+    splice,
+)
+
+
+def simplify(root: Operation) -> bool:
+    """Fold constants and branches on them, and compute equal values once."""
+    decided = [op for op in root.walk() if isinstance(op, If) and isinstance(op.condition, Literal)]
+    for op in reversed(decided):
+        assert isinstance(op.condition, Literal)
+        taken = (op.then if op.condition.value else op.otherwise).entry
+        end = taken.last
+        assert end is not None
+        splice(taken, [], before=op)
+        replace(op, end.operands)
+        end.erase()
+    return Rewriter(Block()).run(root) or bool(decided)
+
+
+def hoist(root: Operation) -> bool:
+    """Move scalar work that no trip changes out of innermost loops.
+
+    It stays inside outer loops, where it would hold registers for the whole of an inner one.
+    """
+    changed = False
+    for loop in [op for op in root.walk() if isinstance(op, For)]:
+        body = list(loop.walk())[1:]
+        if any(isinstance(op, For) for op in body):
+            continue
+        assert loop.block is not None
+        inside: set[object] = {loop.body.entry, *body}
+        for op in body:
+            if _is_movable(op) and not any(each.owner in inside for each in op.operands):
+                op.detach()
+                loop.block.insert(op, before=loop)
+                inside.remove(op)
+                changed = True
+    return changed
+
+
+def _is_movable(op: Operation) -> bool:
+    return (
+        isinstance(op, Pure)
+        and not (op.regions or isinstance(op, Convergent))
+        and not any(isinstance(each.type, Fragment | InFlight) for each in op.results)
+    )
+
+
+def remove_dead_code(root: Operation) -> bool:
+    changed = False
+    for region in root.regions:
+        for block in reversed(region.blocks):
+            for op in reversed(block):
+                if op.regions:
+                    changed |= remove_dead_code(op)
+                elif isinstance(op, Removable) and not any(each.uses for each in op.results):
+                    op.erase()
+                    changed = True
+    return changed
+
+
+def gather_group_ids(root: Operation) -> bool:
+    """Move warp and warpgroup numbers to the start, where their shuffles have whole warps."""
+    ids = [op for op in root.walk() if isinstance(op, GroupId)]
+    for op in reversed(ids):
+        function = op.enclosing(Function)
+        assert function is not None
+        op.detach()
+        function.body.entry.insert(op, before=function.body.entry.first)
+    return bool(ids)

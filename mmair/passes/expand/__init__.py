@@ -1,0 +1,1 @@
+"""What ops become on targets that lack them. Each module adds rules to `EXPANSIONS`."""

@@ -1,0 +1,85 @@
+"""The `tile` ops that rearrange a fragment, as work on each thread's own elements."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import reduce
+
+from mmair.builder import Expr, Fragment, Scalar, arith, const, gpu
+from mmair.dialects import tile as ops
+from mmair.dialects.fragments import fragment_of
+from mmair.dialects.scalars import B32
+from mmair.isa.layouts import Coordinate
+from mmair.isa.mma import E2M1_SHIFT
+from mmair.isa.targets import Target
+from mmair.passes.lanes import thread_origin
+from mmair.passes.patterns import LOWERINGS, Replacement
+
+_QUAD = 4
+
+
+def own_elements(fragment: Expr) -> dict[Coordinate, Expr]:
+    """This thread's elements, by their offsets from its origin."""
+    return dict(zip(fragment.type.layout.slots, fragment.split(Scalar(fragment.element))))
+
+
+def _packed(fragment: Fragment, elements: dict[Coordinate, Expr]) -> Expr:
+    packed: Expr = arith.pack(*(elements[slot] for slot in fragment.layout.slots), returns=fragment)
+    return packed
+
+
+@LOWERINGS.on(ops.Index)
+def _index(op: ops.Index, target: Target) -> Replacement:
+    fragment, axis = fragment_of(op.value), op.axis == "col"
+    start = const(0) + thread_origin(fragment.atom)[axis]
+    return _packed(fragment, {slot: start + slot[axis] for slot in fragment.layout.slots})
+
+
+@LOWERINGS.on(ops.Broadcast)
+def _broadcast(op: ops.Broadcast, target: Target) -> Replacement:
+    given, fragment = own_elements(Expr(op.source)), fragment_of(op.value)
+    rows, columns = fragment_of(op.source).shape
+    repeated = {slot: given[slot[0] % rows, slot[1] % columns] for slot in fragment.layout.slots}
+    return _packed(fragment, repeated)
+
+
+@LOWERINGS.on(ops.Reduce)
+def _reduce(op: ops.Reduce, target: Target) -> Replacement:
+    combine, across = getattr(arith, op.kind), op.along == "row"
+    lines = defaultdict(list)
+    for (row, column), element in own_elements(Expr(op.source)).items():
+        lines[(row, 0) if across else (0, column)].append(element)
+    partial = {slot: reduce(combine, elements) for slot, elements in lines.items()}
+    total = _packed(fragment_of(op.value), partial)
+    for bit, step in enumerate(fragment_of(op.source).atom.thread_steps):
+        if step[across]:
+            total = combine(total, gpu.shuffle.bfly(total, 1 << bit))
+    return total
+
+
+@LOWERINGS.on(ops.AsRole)
+def _change_role(op: ops.AsRole, target: Target) -> Replacement:
+    source, fragment = Expr(op.source), fragment_of(op.value)
+    if source.type.atom == fragment.atom:
+        return source.bitcast(fragment)
+    # Both layouts give a row to the same quad; they differ in the run of it that each lane holds.
+    given, lane = own_elements(source), gpu.thread_id()
+    old, new = (each.atom.shape[1] // _QUAD for each in (source.type, fragment))
+    moved = {}
+    for row, left in fragment.layout.slots:
+        holders = [divmod(left + member * new, old) for member in range(_QUAD)]
+        slots = [(row, run // _QUAD * _QUAD * old + place) for run, place in holders]
+        holder = (lane & -_QUAD) + (lane % _QUAD * new + left) // old % _QUAD
+        fetched = [gpu.shuffle.idx(given[slot], holder) for slot in slots]
+        moved[row, left] = fetched[0]
+        for member in range(1, _QUAD):
+            if slots[member] != slots[0]:
+                mine = lane % _QUAD == member
+                moved[row, left] = arith.select(mine, fetched[member], moved[row, left])
+    return _packed(fragment, moved)
+
+
+@LOWERINGS.on(ops.Shift)
+def _shift(op: ops.Shift, target: Target) -> Replacement:
+    shifted = [register << E2M1_SHIFT for register in Expr(op.source).split(B32)]
+    return [arith.bitcast(*shifted, returns=op.value.type)]

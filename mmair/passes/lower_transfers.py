@@ -1,0 +1,203 @@
+"""`tile.load`, `tile.store` and `tile.copy`, as the widest moves that the views allow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cache
+from itertools import product
+from typing import Any
+
+from mmair.builder import Expr, Fragment, arith, gpu, nv, tile, when
+from mmair.dialects import tile as ops
+from mmair.dialects.fragments import Packing, part_origins
+from mmair.dialects.gpu.kernel import KernelOp
+from mmair.dialects.nv.copies import COPY_SIZES
+from mmair.dialects.nv.matrix_moves import holds_what_form_moves, row_steps
+from mmair.dialects.scalars import Numeric, Scalar, Vector
+from mmair.dialects.views import Global, Order, Place, Shared
+from mmair.errors import VerifyError
+from mmair.isa.elements import Element
+from mmair.isa.matrix_moves import LdMatrixForm, MatrixMoveForm, StMatrixForm
+from mmair.isa.swizzle import CHUNK
+from mmair.isa.targets import Feature, Target
+from mmair.passes.lanes import cut, thread_origin
+from mmair.passes.patterns import LOWERINGS, Replacement
+
+
+def raw_bytes(count: int) -> Numeric:
+    """The type that moves this many bytes in one access."""
+    return Vector(Element.b32, count // 4) if count > 4 else Scalar(Element[f"b{8 * count}"])
+
+
+def bounds_test(view: Expr) -> Callable[[Sequence[int]], Expr | None]:
+    """A function that says whether the element at an offset from the origin is inside the array."""
+    if not isinstance(view.type, Global):
+        return lambda offset: None
+    moves = Place.of(view.value).moves
+    origin = [sum(Expr(index).to("s32") for index in axis) for axis in zip(*moves)]
+
+    @cache
+    def inside_along(axis: int, distance: int) -> Any:
+        return arith.cmp.below(origin[axis] + distance, view.dim(axis))
+
+    def inside(offset: Sequence[int]) -> Expr:
+        first, *others = map(inside_along, range(len(offset)), offset)
+        return first & others[0] if others else first  # type: ignore[no-any-return]
+
+    return inside
+
+
+@cache
+def _matrix_move(
+    forms: type[MatrixMoveForm], fragment: Fragment, view: Shared, target: Target
+) -> tuple[Fragment, dict[str, Any]] | None:
+    """The largest part of the fragment that one instruction moves, with that one's modifiers."""
+    rows, columns = fragment.atom.shape
+    blocks = [(2, 2), (1, 4), (4, 1), (2, 1), (1, 2), (1, 1)]
+    for (down, across), form, trans in product(blocks, forms, (False, True)):
+        shape = down * rows, across * columns
+        if view.align < CHUNK or any(map(int.__mod__, fragment.shape, shape)):
+            continue
+        try:
+            part = fragment.with_shape(*shape)
+        except VerifyError:
+            continue
+        count, excess = divmod(part.register_count, form.registers_per_matrix())
+        if (
+            (form.feature in target or view.padded)
+            and (form.admits_matrix_count(count) and not excess)
+            and form.transposition().admits(trans)
+            and holds_what_form_moves(form, part, view)
+            and row_steps(form, count, trans, part, view)
+        ):
+            return part, {"shape": form.shape, "count": count, "trans": trans, "type": form.type}
+    return None
+
+
+def _starts_aligned(view: Expr, size: int) -> bool:
+    """Whether the literal part of a view's origin keeps accesses of this size aligned."""
+    place, memory = Place.of(view.value), view.type
+    if memory.contiguous_axis is None:
+        return True
+    return bool(place.fixed_part(memory.contiguous_axis) * memory.storage_bits % (8 * size) == 0)
+
+
+def _choose_matrix_move(
+    op: ops.Transfer, forms: type[MatrixMoveForm], fragment: Fragment, target: Target
+) -> tuple[Fragment, dict[str, Any]] | None:
+    view = op.view.type
+    if op.plain or not isinstance(view, Shared) or not _starts_aligned(Expr(op.view), CHUNK):
+        return None
+    return _matrix_move(forms, fragment, view, target)
+
+
+def _plain_accesses(view: Expr, fragment: Fragment) -> tuple[Numeric, Iterator[tuple[Expr, Any]]]:
+    """The type that each plain access moves; and for each, in slot order, its place and mask."""
+    memory = view.type
+    along = (1, 0) if memory.order is Order.COL else (0, 1)
+    align = memory.align if isinstance(memory, Shared) else memory.least_align
+    run = 1
+    for step in fragment.atom.slot_steps if memory.order is not Order.STRIDED else ():
+        size = 2 * run * fragment.slot_bits // 8
+        if step != (along[0] * run, along[1] * run) or size > align:
+            break
+        if size and not _starts_aligned(view, size):
+            break
+        run *= 2
+    own = view[thread_origin(fragment.atom)]
+    inside = bounds_test(own)
+    slots = fragment.layout.slots[::run]
+    return raw_bytes(run * fragment.slot_bits // 8), ((own[slot], inside(slot)) for slot in slots)
+
+
+@LOWERINGS.on(ops.TileLoad)
+def _load(op: ops.TileLoad, target: Target) -> Replacement:
+    view, fragment = Expr(op.view), op.fragment()
+    loaded = fragment.with_packing(Packing.LOW) if fragment.packing else fragment
+    if move := _choose_matrix_move(op, LdMatrixForm, loaded, target):
+        part, modifiers = move
+        corners = part_origins(fragment.shape, part.shape)
+        parts = [nv.ldmatrix(view[corner], returns=part, **modifiers) for corner in corners]
+        whole = tile.join(*parts, returns=loaded)
+        return [whole if loaded is fragment else tile.shift(whole)]
+    if view.type.padded:
+        raise op.error(f"no form of ldmatrix gives {fragment} from {view.type} at this origin")
+    piece, accesses = _plain_accesses(view, fragment)
+    pieces = [gpu.load(place, mask=mask, returns=piece) for place, mask in accesses]
+    return [arith.bitcast(*pieces, returns=fragment)]
+
+
+@LOWERINGS.on(ops.TileStore)
+def _store(op: ops.TileStore, target: Target) -> Replacement:
+    view, value = Expr(op.view), Expr(op.value)
+    if move := _choose_matrix_move(op, StMatrixForm, value.type, target):
+        part, modifiers = move
+        for corner, piece in cut(value, part.shape).items():
+            nv.stmatrix(view[corner], piece, **modifiers)
+        return ()
+    piece_type, accesses = _plain_accesses(view, value.type)
+    for piece, (place, mask) in zip(value.split(piece_type), accesses):
+        gpu.store(place, piece, mask=mask)
+    return ()
+
+
+def _shares(op: ops.Copy) -> tuple[tuple[Any, ...], Sequence[tuple[tuple[int, ...], Any]]]:
+    """This thread's origin in a copy, and the offset of each of its accesses with its condition."""
+    shared = op.ends[0].type
+    assert isinstance(shared, Shared)
+    kernel = op.enclosing(KernelOp)
+    if not (threads := op.threads or (kernel.threads if kernel else 0)):
+        raise op.error("outside a kernel, it needs {threads = N}")
+    thread = gpu.thread_id() % threads if op.threads else gpu.thread_id()
+    run = op.access_bytes * 8 // shared.storage_bits
+    if shared.rank == 1:
+        starts = range(0, shared.line_length, threads * run)
+        left = [(shared.line_length - start) // run for start in starts]
+        return (thread * run,), [
+            ((s,), None if n >= threads else thread < n) for s, n in zip(starts, left)
+        ]
+    across = math.gcd(shared.line_length // run, threads)
+    line, down = thread // across, threads // across
+    accesses = [
+        (
+            shared.in_memory_order((top, start)),
+            None if top + down <= shared.lines else line < shared.lines - top,
+        )
+        for top in range(0, shared.lines, down)
+        for start in range(0, shared.line_length, across * run)
+    ]
+    return shared.in_memory_order((line, thread % across * run)), accesses
+
+
+@LOWERINGS.on(ops.Copy)
+def _copy(op: ops.Copy, target: Target) -> Replacement:
+    size = op.access_bytes
+    origin, accesses = _shares(op)
+    destination, source = Expr(op.destination)[origin], Expr(op.source)[origin]
+    inward = isinstance(source.type, Global)
+    inside = bounds_test(source if inward else destination)
+    for offset, has_share in accesses:
+        to, given, mask = destination[offset], source[offset], inside(offset)
+        with nullcontext() if has_share is None else when(has_share):
+            if op.asynchronous and size in COPY_SIZES and Feature.CP_ASYNC in target:
+                nv.cp.async_(to, given, size, cache="cg" if size == CHUNK else "ca", mask=mask)
+            else:
+                data = gpu.load(given, mask=mask if inward else None, returns=raw_bytes(size))
+                gpu.store(to, data, mask=None if inward else mask)
+    return ()
+
+
+@LOWERINGS.on(ops.CopyCommit)
+def _commit(op: ops.CopyCommit, target: Target) -> Replacement:
+    if Feature.CP_ASYNC in target:
+        nv.cp.async_.commit_group()
+    return ()
+
+
+@LOWERINGS.on(ops.CopyWait)
+def _wait(op: ops.CopyWait, target: Target) -> Replacement:
+    if Feature.CP_ASYNC in target:
+        nv.cp.async_.wait_group(op.pending)
+    return ()

@@ -1,0 +1,54 @@
+"""The passes by name, and their order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from mmair.ir import Operation, Pass
+from mmair.isa.targets import Target
+from mmair.passes import (  # noqa: F401 - these add their rules to the tables
+    expand,
+    lower_arithmetic,
+    lower_debug,
+    lower_fragments,
+    lower_products,
+    lower_transfers,
+)
+from mmair.passes.cleanup import gather_group_ids, hoist, remove_dead_code, simplify
+from mmair.passes.inline import inline
+from mmair.passes.legality import check_target
+from mmair.passes.lower_scf import lower_scf
+from mmair.passes.lower_views import ADDRESSES
+from mmair.passes.patterns import EXPANSIONS, LOWERINGS
+
+Report = Callable[[Operation, str], object]
+_OPTIONAL = ("hoist", "simplify")
+
+
+def pipeline(target: Target, report: Report | None = None, optimize: bool = True) -> list[Pass]:
+    """Every pass, in order. `report` hears of each op that is expanded, and into what."""
+    steps: dict[str, Callable[[Operation], bool]] = {
+        "inline": inline,
+        "gather-ids": gather_group_ids,
+        "expand": partial(EXPANSIONS.apply, target=target, report=report),
+        # A tile op is never said to be expanded, whatever it takes to carry it out.
+        "lower-tile": partial((LOWERINGS | EXPANSIONS).apply, target=target),
+        "lower-views": partial(ADDRESSES.apply, target=target),
+        "hoist": hoist,
+        "simplify": simplify,
+        "dce": remove_dead_code,
+        "check-target": partial(check_target, target=target),
+        "lower-scf": lower_scf,
+    }
+    return [Pass(name, run) for name, run in steps.items() if optimize or name not in _OPTIONAL]
+
+
+def _named(name: str, target: Target) -> Pass:
+    return next(each for each in pipeline(target) if each.name == name)
+
+
+PASSES: dict[str, Callable[[Target], Pass]] = {
+    each.name: partial(_named, each.name) for each in pipeline(Target.named("sm_80"))
+}
+"""For each name, a function that gives the pass for a target."""

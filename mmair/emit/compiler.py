@@ -57,8 +57,9 @@ def lower(
     funcs: list[Function] = [
         clone(op) for op in module.body.entry if isinstance(op, Func) and op is not function
     ]
-    for op in [*funcs, copy]:
+    for op in funcs:
         own.body.entry.insert(op)
+    own.body.entry.insert(copy)
     inline, *others = pipeline(target, report, optimize)
     PassManager([inline], after=after).run(own)
     for op in funcs:

@@ -17,6 +17,7 @@ from mmair.errors import (
 
 if TYPE_CHECKING:
     from mmair.dialects.builtin import Module, load, parse
+    from mmair.isa.kinds import MmaKind
     from mmair.isa.matrix_moves import LdMatrixForm
     from mmair.runtime import Kernel, TensorMap
     from mmair.runtime.compiling import compile
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Kernel": "runtime",
     "LdMatrixForm": "isa.matrix_moves",
+    "MmaKind": "isa.kinds",
     "Module": "dialects.builtin",
     "TensorMap": "runtime",
     "compile": "runtime.compiling",
@@ -41,6 +43,7 @@ __all__ = [
     "Kernel",
     "KernelFault",
     "LdMatrixForm",
+    "MmaKind",
     "MmairError",
     "Module",
     "ParseError",

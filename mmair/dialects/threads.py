@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, ClassVar
 
 from mmair.dialects.arith.elementwise import And, Computed
+from mmair.dialects.cf import ConditionalBranch
 from mmair.dialects.scf import If
-from mmair.ir import Convergent, Literal, Operation, Value
+from mmair.ir import Block, Convergent, Literal, Operation, Region, Value
 from mmair.isa.targets import WARP, WARPGROUP
 
 
@@ -33,12 +34,11 @@ class WarpgroupCollective(Collective):
     width = WARPGROUP
 
 
-def reaching_threads(kernel: Operation, threads: int) -> Iterator[tuple[Operation, Sequence[int]]]:
-    """Each collective op, with the threads that no `if` around it rules out."""
+def reaching_threads(kernel: Operation, threads: int) -> Iterator[tuple[Operation, set[int]]]:
+    """Each collective op, with the threads that no `if` or branch on the way to it rules out."""
+    known: dict[Value, Sequence[Any]] = {}
 
-    @cache
-    def values(value: Value) -> Sequence[Any]:
-        """The value in each thread, or None where it is unknown."""
+    def evaluate(value: Value) -> Sequence[Any]:
         op = value.owner
         if isinstance(value, Literal) and not isinstance(value.value, float):
             return [value.value] * threads
@@ -46,24 +46,53 @@ def reaching_threads(kernel: Operation, threads: int) -> Iterator[tuple[Operatio
             return [op.in_thread(thread) for thread in range(threads)]
         if not isinstance(op, Computed):
             return [None] * threads
-        rows = list(zip(*map(values, op.operands)))
+        rows = list(zip(*(known[each] for each in op.operands)))
         outcomes = {row: None if None in row else op.evaluate(row) for row in set(rows)}
         if isinstance(op, And):
             outcomes |= {row: 0 for row in outcomes if 0 in row}
         return [outcomes[row] for row in rows]
 
-    @cache
-    def running(op: Operation, side: int) -> Sequence[int]:
-        outer = reaching(op)
-        if not isinstance(op, If):
-            return outer
-        taken = values(op.condition)
-        return [thread for thread in outer if taken[thread] in (None, side == 0)]
+    def values(value: Value) -> Sequence[Any]:
+        """The value in each thread, or None where it is unknown."""
+        # A chain of arithmetic can be longer than Python's stack is deep.
+        pending = [value]
+        while value not in known:
+            op = pending[-1].owner
+            inputs = op.operands if isinstance(op, Computed) else ()
+            if missing := [each for each in inputs if each not in known]:
+                pending.append(missing[0])
+            else:
+                ready = pending.pop()
+                known[ready] = evaluate(ready)
+        return known[value]
 
-    def reaching(op: Operation) -> Sequence[int]:
-        if op is kernel or op.block is None or op.parent is None:
-            return range(threads)
-        return running(op.parent, op.block.region is not op.parent.regions[0])
+    def taking(op: Operation, side: int, arriving: Iterable[int]) -> set[int]:
+        """Those that may go on to one of an op's regions or successors."""
+        if not isinstance(op, If | ConditionalBranch):
+            return set(arriving)
+        taken = values(op.condition)
+        return {thread for thread in arriving if taken[thread] in (None, side == 0)}
+
+    @cache
+    def in_blocks(region: Region) -> dict[Block, set[int]]:
+        owner = region.owner
+        found: dict[Block, set[int]] = {block: set() for block in region.blocks}
+        found[region.entry] = set(range(threads))
+        if owner is not None and owner is not kernel:
+            found[region.entry] = taking(owner, owner.regions.index(region), reaching(owner))
+        pending = [region.entry]
+        while pending:
+            block = pending.pop()
+            for side, successor in enumerate(block.successors):
+                assert block.last is not None
+                if new := taking(block.last, side, found[block]) - found[successor]:
+                    found[successor] |= new
+                    pending.append(successor)
+        return found
+
+    def reaching(op: Operation) -> set[int]:
+        assert op.block is not None and op.block.region is not None
+        return in_blocks(op.block.region)[op.block]
 
     for op in kernel.walk():
         if isinstance(op, Collective):

@@ -1,0 +1,143 @@
+"""`mmair run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import mmair
+from mmair.cli.options import (
+    DeviceArch,
+    KernelName,
+    OnDevice,
+    Seed,
+    parse_pair,
+    parse_sides,
+)
+from mmair.cli.output import is_among
+from mmair.errors import ArgumentError
+from mmair.syntax import read_source
+
+if TYPE_CHECKING:
+    from mmair.cli.arguments import Argument, Arguments
+    from mmair.cli.arrays import Array
+
+_SIDES = "X[,Y[,Z]]"
+_VALUES = """One for each parameter, in order or as NAME=VALUE: a number, a .npy file, null, random
+or zeros. Add a shape where the kernel has none, as in random:128x64xf16 or zeros:8x8xf32:col.
+An array that is left out is random, or zeros if the kernel writes it.""".replace("\n", " ")
+
+
+def run(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A .mmair or .ptx file.")],
+    values: Annotated[list[str] | None, typer.Argument(metavar="VALUE", help=_VALUES)] = None,
+    size: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]N", help="An extent of made-up arrays. Left out: 256."),
+    ] = None,
+    grid: Annotated[str | None, typer.Option(metavar=_SIDES, help="Blocks.")] = None,
+    block: Annotated[str | None, typer.Option(metavar=_SIDES, help="Threads in a block.")] = None,
+    cluster: Annotated[str | None, typer.Option(metavar=_SIDES, help="Blocks in one.")] = None,
+    shared: Annotated[int | None, typer.Option(help="Bytes of dynamic shared memory.")] = None,
+    tensor_map: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=BOX[:SWIZZLE]", help="Pass an array to PTX as a tensor map."),
+    ] = None,
+    device: OnDevice = None,
+    arch: DeviceArch = None,
+    name: KernelName = None,
+    seed: Seed = 0,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Check a matrix product against NumPy's.")
+    ] = False,
+    tolerance: Annotated[
+        float | None, typer.Option(min=0, help="The error that --compare allows.")
+    ] = None,
+    save: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FILE", help="Save an array as .npy.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Let --save replace an input file.")
+    ] = False,
+) -> None:
+    """Run a kernel on the GPU or the simulator, and show what it wrote."""
+    from mmair.cli import arrays
+    from mmair.cli.arguments import Arguments
+    from mmair.runtime.devices import best_target, choose_gpu
+
+    is_ptx = file.suffix.lower() == ".ptx"
+    if is_ptx and arch:
+        raise ArgumentError("PTX names its own target, so it takes no --arch")
+    gpu = choose_gpu(device)
+    if is_ptx:
+        kernel = mmair.Kernel.from_ptx(read_source(file), name, str(file))
+    else:
+        kernel = mmair.compile(mmair.load(file), arch=arch or best_target(gpu), name=name)
+    arguments = Arguments(kernel, values or (), size or (), seed)
+    for request in tensor_map or ():
+        arguments.map_tensor(request)
+    destinations = _destinations(save or [], arguments, file, overwrite)
+    factors = _product_operands(arguments) if compare or tolerance is not None else None
+    # Another compiler's PTX does not say which arrays it writes.
+    given = [each for each in arguments.all if each.is_array]
+    before = {each: each.value.tobytes() for each in given if each.written is None}
+
+    report = kernel(
+        *[each.passed for each in arguments.all],
+        grid=None if grid is None else parse_sides(grid, "--grid"),
+        block=None if block is None else parse_sides(block, "--block"),
+        cluster=None if cluster is None else parse_sides(cluster, "--cluster"),
+        shared=shared,
+        device="gpu" if gpu else "sim",
+    )
+
+    for path, argument in destinations.items():
+        arrays.save(path, argument.value)
+    counted = f": {report.instructions:,} warp instructions" if report else ""
+    print(f"{kernel.name} for {kernel.entry.arch} ran on {gpu or 'the CPU simulator'}{counted}")
+    for each in given:
+        if each.written or (each in before and each.value.tobytes() != before[each]):
+            print(f"{each.name}: {arrays.describe(each.value)}\n{arrays.excerpt(each.value)}")
+    if factors:
+        comparison = arrays.compare_product(*factors, tolerance)
+        print(f"error: {comparison}")
+        if not comparison.agrees:
+            raise typer.Exit(1)
+
+
+def _destinations(
+    requests: list[str], arguments: Arguments, source: Path, overwrite: bool
+) -> dict[Path, Argument]:
+    """Where arrays are to be saved. This is settled first, so that no long run is wasted."""
+    inputs = [each.path for each in arguments.all if each.path]
+    destinations: dict[Path, Argument] = {}
+    for request in requests:
+        name, text = parse_pair(request, "--save", "NAME=FILE")
+        path = Path(text).expanduser()
+        if is_among(path, [source]):
+            raise ArgumentError(f"{path} is the kernel's source; save to another file")
+        if is_among(path, inputs) and not overwrite:
+            raise ArgumentError(f"{path} is an input: save to another file, or give --overwrite")
+        if path.resolve() in [each.resolve() for each in destinations]:
+            raise ArgumentError(f"two arrays would be saved to {path}")
+        if path.is_dir() or not path.parent.is_dir():
+            raise ArgumentError(f"cannot write {path}: it is not a file in a folder that exists")
+        destinations[path] = arguments.array_named(name)
+    return destinations
+
+
+def _product_operands(arguments: Arguments) -> tuple[Array, Array, Array]:
+    """A, B and D of D = A @ B. B is transposed if its shape, or the names in it, say N x K."""
+    matrices = [each for each in arguments.all if each.is_array and each.value.ndim == 2]
+    if len(matrices) == 3:
+        a, b, d = sorted(matrices, key=lambda each: bool(each.written))
+        readings = [b.value, b.value.T]
+        if a.layout and b.layout and b.layout.shape[0] != b.layout.shape[1] == a.layout.shape[1]:
+            readings.reverse()
+        (m, k), (rows, n) = a.value.shape, d.value.shape
+        for right in readings:
+            if m == rows and right.shape == (k, n):
+                return a.value, right, d.value
+    raise ArgumentError("--compare needs three matrices: M x K, then K x N or N x K, and M x N")

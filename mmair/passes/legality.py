@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from mmair.dialects.arith.convert import Convert
 from mmair.dialects.assembly import Emitted
 from mmair.dialects.gpu.kernel import KernelOp
 from mmair.dialects.gpu.memory import shared_layout
@@ -26,8 +25,6 @@ def check_target(root: Operation, target: Target) -> bool:
             for feature in op.features():
                 if feature not in target:
                     raise refusal(op, op.mnemonic, feature, target)
-        if isinstance(op, Convert) and not op.is_direct:
-            raise op.error(f"cannot convert {op.source.type}")
     for op in root.walk():
         if isinstance(op, KernelOp):
             _check_launch(op, target)

@@ -1,4 +1,4 @@
-"""Arithmetic and conversions that PTX has no one instruction for."""
+"""Arithmetic that PTX has no one instruction for."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 from mmair.builder import Expr, Scalar, arith, const
 from mmair.builder.context import make
-from mmair.dialects.arith.convert import Convert
 from mmair.dialects.arith.elementwise import HALF_FLOATS, Add, Elementwise, Mul, Sub
 from mmair.ir import Type
 from mmair.isa.elements import Element
@@ -48,12 +47,3 @@ def _half_floats(op: Elementwise, target: Target) -> Replacement:
     if isinstance(op.shaped, Scalar):
         return in_f32(*operands)
     return element_by_element(in_f32, operands, op.results[0].type)
-
-
-@LOWERINGS.on(Convert)
-def _through_f32(op: Convert, target: Target) -> Replacement:
-    source = Expr(op.source)
-    wide = (Element.bf16, Element.tf32)
-    if op.is_direct or not (source.element in wide or op.to in wide):
-        return None
-    return element_by_element(lambda each: each.to(Element.f32).to(op.to), [source], op.value.type)

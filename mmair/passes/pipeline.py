@@ -10,6 +10,7 @@ from mmair.isa.targets import Target
 from mmair.passes import (  # noqa: F401 - these add their rules to the tables
     expand,
     lower_arithmetic,
+    lower_conversions,
     lower_debug,
     lower_fragments,
     lower_products,

@@ -11,34 +11,44 @@ from mmair.dialects.assembly import Assembler, Emitted, Register
 from mmair.dialects.scalars import Numeric, element_of
 from mmair.ir import Type, Value, modifier, operand, result
 from mmair.isa.elements import Element, Kind
+from mmair.isa.mma import F8F6F4, FP8
 from mmair.isa.targets import Feature
 
 NUMBERS = [each for each in Element if each.kind not in (Kind.PREDICATE, Kind.OPAQUE)]
+IEEE_FLOATS = (Element.f16, Element.f32, Element.f64)
+TF32_SPARE_BITS = Element.f32.fraction_bits - Element.tf32.fraction_bits
 _AMPERE_FLOATS = (Element.bf16, Element.tf32)
-
-
-def _is_classic(element: Element) -> bool:
-    """Whether every target converts it to and from all others of its kind."""
-    if element.is_integer:
-        return element.bits >= 8
-    return element in (Element.f16, Element.f32, Element.f64)
+_NARROW = {each: Feature.CVT_FP8 if each in FP8 else Feature.CVT_FP6_FP4 for each in F8F6F4}
+ONLY_IN_PAIRS = {
+    **{(Element.f32, narrow): feature for narrow, feature in _NARROW.items()},
+    **{(narrow, Element.f16): feature for narrow, feature in _NARROW.items()},
+    **{(Element.f16, narrow): Feature.CVT_FP8 for narrow in FP8},
+    (Element.ue8m0, Element.bf16): Feature.CVT_FP6_FP4,
+}
+"""The instructions for narrow floats, by source and result. Each converts two elements."""
 
 
 @arith.op("convert")
 class Convert(Computed, Emitted):
-    """`arith.convert.f16 %x` converts each element.
+    """`arith.convert.f16 %x` converts each element, on any target, and rounds only once.
 
-    Floats round to nearest even, except that tf32 rounds ties away from zero. A float becomes an
-    integer by truncation, and saturates. Integers wrap. A predicate becomes 0 or 1.
+    Floats round to nearest even; tf32 and ue8m0 round ties away from zero. Floats of 8 bits or
+    fewer saturate at their largest finite value, which also stands for NaN where they have none;
+    the unsigned ones take the magnitude. A float becomes an integer by truncation, and saturates.
+    Integers wrap. A predicate becomes 0 or 1.
     """
 
     to = modifier(NUMBERS)
     source = operand(Numeric)
     value = result(Numeric)
 
-    def infer(self) -> Sequence[Type]:
+    @property
+    def shaped(self) -> Numeric:
         assert isinstance(self.source.type, Numeric)
-        return [self.source.type.with_element(self.to)]
+        return self.source.type
+
+    def infer(self) -> Sequence[Type]:
+        return [self.shaped.with_element(self.to)]
 
     def compute(self, *numbers: Any) -> Any:
         return numbers[0]
@@ -48,43 +58,76 @@ class Convert(Computed, Emitted):
 
     @property
     def is_direct(self) -> bool:
-        """Whether PTX has this conversion; the others are lowered to ones that it has."""
-        pair = element_of(self.source), self.to
-        if Element.f32 in pair and any(each in _AMPERE_FLOATS for each in pair):
+        """Whether some target has this conversion; the others are lowered to ones that it has."""
+        source, to = pair = self.shaped.element, self.to
+        if pair in ONLY_IN_PAIRS:
+            return not getattr(self.shaped, "packing", None)
+        if source is Element.pred or (Element.f32 in pair and set(pair) & set(_AMPERE_FLOATS)):
             return True
-        return (pair[0] is Element.pred or _is_classic(pair[0])) and _is_classic(pair[1])
+        if source.is_integer:
+            return to.is_integer or to in IEEE_FLOATS
+        return source in IEEE_FLOATS and (to in IEEE_FLOATS or (to.is_integer and to.bits >= 8))
 
     def features(self) -> Sequence[Feature]:
-        return [Feature.CVT_AMPERE] * (self.to in _AMPERE_FLOATS)
+        source = self.shaped.element
+        if feature := ONLY_IN_PAIRS.get((source, self.to)):
+            return [feature]
+        return [Feature.CVT_AMPERE] * (source is Element.f32 and self.to in _AMPERE_FLOATS)
 
     def emit(self, out: Assembler) -> None:
-        shaped, source = self.source.type, element_of(self.source)
-        assert isinstance(shaped, Numeric)
-        stream = BitStream.of(out, self.source)
-        elements = [stream.take(shaped.slot_bits) for _ in range(shaped.length)]
-        pairs = source is Element.f32 and self.to in HALF_FLOATS and shaped.length > 1
-        if pairs and Feature.CVT_AMPERE in out.target:
-            for packed, low, high in zip(out.registers(self.value), elements[::2], elements[1::2]):
-                out.emit(f"cvt.rn.{self.to}x2.f32", packed, high, low)
+        shaped, source, to = self.shaped, element_of(self.source), self.to
+        given_bits, made_bits = shaped.slot_bits, shaped.with_element(to).slot_bits
+        # A scalar makes a pair with itself.
+        stream = BitStream.of(out, self.source, self.source)
+        halves = source is Element.f32 and to in HALF_FLOATS and Feature.CVT_AMPERE in out.target
+        if (source, to) in ONLY_IN_PAIRS or (halves and shaped.length > 1):
+            pairs = range(0, shaped.length, 2)
+            made = [(_convert_two(out, source, to, stream), 2 * made_bits) for _ in pairs]
         else:
-            converted = [(self._convert(out, source, each), self.to.bits) for each in elements]
-            BitStream(out, converted).fill(self.value)
+            given = [stream.take(given_bits) for _ in range(shaped.length)]
+            made = [(_convert_one(out, source, to, each), made_bits) for each in given]
+        BitStream(out, made).fill(self.value)
 
-    def _convert(self, out: Assembler, source: Element, given: Register) -> Register:
-        to = self.to
-        if source.is_integer and to.is_integer and source.bits == to.bits:
-            return given
-        made = Register(max(to.bits, 16))
-        if source is Element.pred:
-            out.emit(f"selp.b{made.bits}", made, to.encode(1), 0, given)
-        elif source is Element.bf16:
-            out.emit("mov.b32", made, [out.constant(16, 0), given])
-        elif source is Element.tf32:
-            unused = Element.f32.fraction_bits - source.fraction_bits
-            out.emit("and.b32", made, given, -1 << unused)
-        else:
-            out.emit(f"cvt{_rounding(source, to)}.{ptx_type(to)}.{ptx_type(source)}", made, given)
-        return made
+
+def _convert_two(out: Assembler, source: Element, to: Element, stream: BitStream) -> Register:
+    if source is Element.f32:
+        given, spelled = [stream.take(32), stream.take(32)][::-1], "f32"
+    else:
+        given, spelled = [stream.take(16 if source.bits == 6 else 2 * source.bits)], f"{source}x2"
+    opcode = f"cvt.rn{'.satfinite' * (to.bits <= 8)}.{to}x2.{spelled}"
+    made = Register(max(2 * to.bits, 16))
+    # Two e2m1 must be in an 8-bit register, which nothing else uses.
+    if to is Element.e2m1:
+        out.text(f"{{ .reg .b8 two; {opcode} two, $1, $2; cvt.u16.u8 $0, two; }}", [made], given)
+    elif source is Element.e2m1:
+        out.text(f"{{ .reg .b8 two; cvt.u8.u16 two, $1; {opcode} $0, two; }}", [made], given)
+    else:
+        out.emit(opcode, made, *given)
+    return made
+
+
+def _convert_one(out: Assembler, source: Element, to: Element, given: Register) -> Register:
+    if source.is_integer and to.is_integer and to.bits <= source.bits and given.bits == 16:
+        return given
+    if source.is_integer and source.bits < 8:
+        word, extended = Register(32), Element.s32 if source.is_signed else Element.u32
+        out.emit("cvt.u32.u16", word, given)
+        given = Register(32)
+        out.emit(f"bfe.{extended}", given, word, 0, source.bits)
+        source = extended
+    if source.is_integer and to.is_integer and source.bits == to.bits:
+        return given
+    made = Register(max(to.bits, 16))
+    if source is Element.pred:
+        out.emit(f"selp.b{made.bits}", made, to.encode(1), 0, given)
+    elif source is Element.bf16:
+        out.emit("mov.b32", made, [out.constant(16, 0), given])
+    elif source is Element.tf32:
+        out.emit("and.b32", made, given, -1 << TF32_SPARE_BITS)
+    else:
+        spelled = ptx_type(to if to.bits >= 8 else Element.u16)
+        out.emit(f"cvt{_rounding(source, to)}.{spelled}.{ptx_type(source)}", made, given)
+    return made
 
 
 def _rounding(source: Element, to: Element) -> str:

@@ -7,6 +7,7 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -14,8 +15,10 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 ROUNDS = 15
 
 
-def seconds(command):
-    environment = os.environ | {"MMAIR_NO_CACHE": "1"}
+def seconds(command, bytecode):
+    """As installed: with Python's bytecode and the parser's tables, but no cached result."""
+    environment = os.environ | {"MMAIR_NO_CACHE": "1", "PYTHONPYCACHEPREFIX": bytecode}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     start = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
     return time.perf_counter() - start
@@ -30,7 +33,8 @@ def main():
         commands[f"check {example}"] = [*mmair, "check", file]
         commands[f"emit {example}"] = [*mmair, "emit", file, "--arch", arch]
     # The commands take turns, so that other work on the machine weighs on all alike.
-    rounds = [[seconds(command) for command in commands.values()] for _ in range(ROUNDS)]
+    with tempfile.TemporaryDirectory() as bytecode:
+        rounds = [[seconds(each, bytecode) for each in commands.values()] for _ in range(ROUNDS)]
     best = [min(times) for times in zip(*rounds)]
     print(f"best of {ROUNDS}")
     for name, elapsed in zip(commands, best):

@@ -9,7 +9,7 @@ from mmair.builder.context import Cell, Scope, caller, check_in_sight, current, 
 from mmair.builder.values import Expr, as_operand
 from mmair.dialects.scf import For, If, Yield
 from mmair.errors import VerifyError
-from mmair.ir import Block, Operation, Region, Value
+from mmair.ir import MAX_NESTING, Block, Operation, Region, Value
 from mmair.ir.verifier import check_operand_types, check_rules
 
 
@@ -21,6 +21,8 @@ def _begin(cls: type[Operation], operands: Sequence[object], **attributes: objec
         for each in given:
             if isinstance(each, Value):
                 check_in_sight(each, scope.inserter.block)
+    if scope.for_user and (owner := scope.inserter.block.owner) and owner.depth >= MAX_NESTING:
+        raise VerifyError(f"this is nested more than {MAX_NESTING} deep", caller())
     regions = [Region([Block()]) for _ in cls.declaration.regions]
     return scope.inserter.insert(cls, given, attributes, regions=regions)
 

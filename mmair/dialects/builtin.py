@@ -38,6 +38,9 @@ from mmair.ir import (
 )
 from mmair.ir.interfaces import check_forwarding
 
+MAX_DERIVATIONS = 256
+"""Each access to a view retraces the subscripts that led to it."""
+
 
 @builtin.op("module")
 class Module(SymbolTable, Isolated, Unordered):
@@ -159,12 +162,18 @@ class Call(Operation):
     def infer(self) -> Sequence[Type] | None:
         return None if self.results else ()
 
-    def check_in_context(self) -> None:
+    @property
+    def func(self) -> Func:
         module = self.enclosing(Module)
-        symbols = module.symbols() if module else {}
-        func = symbols.get(self.callee)
+        func = module and module.lookup(self.callee)
         if not isinstance(func, Func):
-            raise self.error(f"there is no func @{self.callee}{suggestion(self.callee, symbols)}")
+            defined = module.body.entry if module else ()
+            funcs = [op.symbol for op in defined if isinstance(op, Func)]
+            raise self.error(f"there is no func @{self.callee}{suggestion(self.callee, funcs)}")
+        return func
+
+    def check_in_context(self) -> None:
+        func = self.func
         check_forwarding(self, self.operands, [each.type for each in func.parameters])
         check_forwarding(self, self.results, func.returned)
 
@@ -180,8 +189,22 @@ class Indexable(Type):
         raise NotImplementedError
 
 
+class Deriving(Pure):
+    """Makes a view from the one that is its first operand."""
+
+    def check(self) -> None:
+        view = self.operands[0]
+        for _ in range(MAX_DERIVATIONS):
+            if view.type.is_first_class or not isinstance(view.owner, Deriving):
+                return
+            view = view.owner.operands[0]
+        raise self.error(
+            f"a view can be at most {MAX_DERIVATIONS} steps from its array; add up the indices"
+        )
+
+
 @builtin.op("at")
-class Subscript(Pure):
+class Subscript(Deriving):
     """`%view[i, j]`, which may stand wherever an operand does.
 
     Leading indices pick one matrix from a stack of them. Giving the last two as well moves the

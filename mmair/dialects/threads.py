@@ -2,21 +2,124 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any, ClassVar, NamedTuple, Self
 
 from mmair.dialects.arith.elementwise import And, Computed
 from mmair.dialects.cf import ConditionalBranch
 from mmair.dialects.scf import If
 from mmair.ir import Block, Convergent, Literal, Operation, Region, Value
+from mmair.ir.dominance import definition_order
 from mmair.isa.targets import WARP, WARPGROUP
+
+_FOLLOWED_OPS = 32
+"""How far a condition is traced back toward thread numbers before it counts as unknown."""
 
 
 class PerThread(Operation):
     """An op whose result depends only on which thread of the block runs it."""
 
     def in_thread(self, thread: int) -> int:
+        raise NotImplementedError
+
+
+class Reached(NamedTuple):
+    """Who gets to a place, with a bit for each thread."""
+
+    possibly: int = 0
+    surely: int = 0
+    """Less those behind a branch that cannot be worked out."""
+
+    @property
+    def is_exact(self) -> bool:
+        return self.possibly == self.surely
+
+    def counts(self, width: int) -> dict[int, int]:
+        """For each aligned group of `width` threads that may get here, how many of them may."""
+        groups = range(-(-self.possibly.bit_length() // width))
+        members = {n: self.possibly >> n * width & (1 << width) - 1 for n in groups}
+        return {n: bits.bit_count() for n, bits in members.items() if bits}
+
+
+class Reach:
+    """Works out the conditions of branches for each thread of one kernel's block."""
+
+    def __init__(self, kernel: Operation, threads: int) -> None:
+        self.kernel = kernel
+        self.threads = threads
+        self._values: dict[Value, Sequence[Any] | None] = {}
+        self._sides: dict[Value, list[int]] = {}
+        self._blocks: dict[Block, Reached] = {}
+
+    def __call__(self, op: Operation) -> Reached:
+        block = op.block
+        assert block is not None and block.region is not None
+        if block not in self._blocks:
+            self._follow(block.region)
+        return self._blocks[block]
+
+    def _follow(self, region: Region) -> None:
+        owner, everyone = region.owner, (1 << self.threads) - 1
+        assert owner is not None
+        found = dict.fromkeys(definition_order(region), Reached())
+        found[region.entry] = (
+            Reached(everyone, everyone)
+            if owner is self.kernel
+            else self._taking(owner, owner.regions.index(region), self(owner))
+        )
+        before = None
+        while found != before:
+            before = dict(found)
+            for block in found:
+                for side, successor in enumerate(block.successors):
+                    assert block.last is not None
+                    arriving = self._taking(block.last, side, found[block])
+                    found[successor] = Reached(*map(int.__or__, found[successor], arriving))
+        self._blocks |= found
+
+    def _taking(self, op: Operation, side: int, arriving: Reached) -> Reached:
+        """Those that go on to one of an op's regions or successors."""
+        if not isinstance(op, If | ConditionalBranch):
+            return arriving
+        if (condition := op.condition) not in self._sides:
+            outcomes = self._in_each_thread(condition, _FOLLOWED_OPS) or ()
+            self._sides[condition] = [
+                sum([1 << thread for thread, outcome in enumerate(outcomes) if outcome == taken])
+                for taken in (True, False)
+            ]
+        ours, theirs = self._sides[condition][side], self._sides[condition][1 - side]
+        return Reached(arriving.possibly & ~theirs, arriving.surely & ours)
+
+    def _in_each_thread(self, value: Value, budget: int) -> Sequence[Any] | None:
+        """The value in each thread, with None where it is unknown; or None if it always is."""
+        if isinstance(value, Literal):
+            return None if isinstance(value.value, float) else [value.value] * self.threads
+        if value not in self._values and budget:
+            op = value.owner
+            self._values[value] = None
+            if isinstance(op, PerThread):
+                self._values[value] = [*map(op.in_thread, range(self.threads))]
+            elif isinstance(op, Computed):
+                self._values[value] = self._compute(op, budget)
+        return self._values.get(value)
+
+    def _compute(self, op: Computed, budget: int) -> Sequence[Any] | None:
+        columns = [self._in_each_thread(each, budget - 1) for each in op.operands]
+        if not (any if isinstance(op, And) else all)(columns):
+            return None
+        rows = list(zip(*(each or repeat(None) for each in columns)))
+        outcomes = {row: None if None in row else op.evaluate(row) for row in set(rows)}
+        if isinstance(op, And):
+            outcomes |= {row: 0 for row in outcomes if 0 in row}
+        return [outcomes[row] for row in rows]
+
+
+class KernelWide(Operation):
+    """An op with a rule about all of its kind in a kernel. The kernel runs the check, once."""
+
+    @classmethod
+    def check_together(cls, ops: Sequence[Self], reach: Reach) -> None:
         raise NotImplementedError
 
 
@@ -34,83 +137,28 @@ class WarpgroupCollective(Collective):
     width = WARPGROUP
 
 
-def reaching_threads(kernel: Operation, threads: int) -> Iterator[tuple[Operation, set[int]]]:
-    """Each collective op, with the threads that no `if` or branch on the way to it rules out."""
-    known: dict[Value, Sequence[Any]] = {}
-
-    def evaluate(value: Value) -> Sequence[Any]:
-        op = value.owner
-        if isinstance(value, Literal) and not isinstance(value.value, float):
-            return [value.value] * threads
-        if isinstance(op, PerThread):
-            return [op.in_thread(thread) for thread in range(threads)]
-        if not isinstance(op, Computed):
-            return [None] * threads
-        rows = list(zip(*(known[each] for each in op.operands)))
-        outcomes = {row: None if None in row else op.evaluate(row) for row in set(rows)}
-        if isinstance(op, And):
-            outcomes |= {row: 0 for row in outcomes if 0 in row}
-        return [outcomes[row] for row in rows]
-
-    def values(value: Value) -> Sequence[Any]:
-        """The value in each thread, or None where it is unknown."""
-        # A chain of arithmetic can be longer than Python's stack is deep.
-        pending = [value]
-        while value not in known:
-            op = pending[-1].owner
-            inputs = op.operands if isinstance(op, Computed) else ()
-            if missing := [each for each in inputs if each not in known]:
-                pending.append(missing[0])
-            else:
-                ready = pending.pop()
-                known[ready] = evaluate(ready)
-        return known[value]
-
-    def taking(op: Operation, side: int, arriving: Iterable[int]) -> set[int]:
-        """Those that may go on to one of an op's regions or successors."""
-        if not isinstance(op, If | ConditionalBranch):
-            return set(arriving)
-        taken = values(op.condition)
-        return {thread for thread in arriving if taken[thread] in (None, side == 0)}
-
-    @cache
-    def in_blocks(region: Region) -> dict[Block, set[int]]:
-        owner = region.owner
-        found: dict[Block, set[int]] = {block: set() for block in region.blocks}
-        found[region.entry] = set(range(threads))
-        if owner is not None and owner is not kernel:
-            found[region.entry] = taking(owner, owner.regions.index(region), reaching(owner))
-        pending = [region.entry]
-        while pending:
-            block = pending.pop()
-            for side, successor in enumerate(block.successors):
-                assert block.last is not None
-                if new := taking(block.last, side, found[block]) - found[successor]:
-                    found[successor] |= new
-                    pending.append(successor)
-        return found
-
-    def reaching(op: Operation) -> set[int]:
-        assert op.block is not None and op.block.region is not None
-        return in_blocks(op.block.region)[op.block]
-
+def check_threads(kernel: Operation, threads: int) -> None:
+    """Check that collective ops get whole groups of threads, and the kernel-wide rules."""
+    reach, checked = Reach(kernel, threads), set()
+    kinds: dict[type[KernelWide], list[KernelWide]] = {}
     for op in kernel.walk():
-        if isinstance(op, Collective):
-            yield op, reaching(op)
+        if isinstance(op, Collective) and (key := (op.block, op.group(threads))) not in checked:
+            checked.add(key)
+            _check_whole_groups(op, reach(op), threads)
+        if isinstance(op, KernelWide):
+            kinds.setdefault(type(op), []).append(op)
+    for kind, ops in kinds.items():
+        kind.check_together(ops, reach)
 
 
-def check_collectives(kernel: Operation, threads: int) -> None:
-    checked = set()
-    for op, reaching in reaching_threads(kernel, threads):
-        assert isinstance(op, Collective)
-        width = op.group(threads)
-        if (op.block, width) in checked:
-            continue
-        checked.add((op.block, width))
-        for group in sorted({thread // width for thread in reaching}):
-            if (count := sum(thread // width == group for thread in reaching)) < width:
-                name = {WARP: "warp", WARPGROUP: "warpgroup"}.get(width, "block")
-                raise op.error(
-                    f"needs a whole {name} of {width} threads, but only {count} of "
-                    f"{name} {group} get here, in a block of {threads}"
-                )
+def _check_whole_groups(op: Collective, reached: Reached, threads: int) -> None:
+    width = op.group(threads)
+    counts = reached.counts(width)
+    partial = [group for group, count in counts.items() if count < width]
+    # A branch that cannot be worked out may be what keeps a partial group away.
+    if partial and (reached.is_exact or len(partial) == len(counts)):
+        name = {WARP: "warp", WARPGROUP: "warpgroup"}.get(width, "block")
+        raise op.error(
+            f"needs a whole {name} of {width} threads, but only {counts[partial[0]]} of "
+            f"{name} {partial[0]} get here, in a block of {threads}"
+        )

@@ -335,14 +335,18 @@ class Place:
 
     @staticmethod
     def of(view: Value) -> Place:
-        if not isinstance(view.owner, Subscript):
-            return Place(view, [], [])
-        base, *indices = view.owner.operands
-        assert isinstance(base.type, View)
-        place, stack_rank = Place.of(base), base.type.stack_rank
-        place.stack.extend(indices[:stack_rank])
-        if len(indices) > stack_rank:
-            place.moves.append(indices[stack_rank:])
+        subscripts: list[Subscript] = []
+        while isinstance(view.owner, Subscript):
+            subscripts.append(view.owner)
+            view = view.owner.operands[0]
+        place = Place(view, [], [])
+        for subscript in reversed(subscripts):
+            base, *indices = subscript.operands
+            assert isinstance(base.type, View)
+            stack_rank = base.type.stack_rank
+            place.stack.extend(indices[:stack_rank])
+            if len(indices) > stack_rank:
+                place.moves.append(indices[stack_rank:])
         return place
 
     def fixed_origin(self, axis: int) -> int | None:

@@ -26,7 +26,8 @@ def _spell(number: Literal) -> str:
     if element.is_float and element.bits >= 32:
         prefix = "0f" if element.bits == 32 else "0d"
         return f"{prefix}{element.encode(number.value):0{element.bits // 4}X}"
-    if element.is_integer and abs(number.value) < 1 << 16:
+    # A negative number keeps its sign, since the instruction may be wider than its type.
+    if element.is_integer and -(1 << 63) < number.value < 1 << 16:
         return str(number.value)
     return hex(element.encode(number.value))
 
@@ -44,6 +45,7 @@ class Listing:
         self._block = self.blocks[0]
         self._removable = True
         self._registers: dict[Value, Sequence[Register]] = {}
+        self._addresses: dict[Value, Address] = {}
         self._strings: dict[str, str] = {}
 
     def add_body(self, function: Function) -> None:
@@ -62,6 +64,8 @@ class Listing:
             for feature in op.features():
                 self.require(feature.ptx)
             op.emit(self)
+            if isinstance(op, Advance):
+                self._fold_offset(op)
         elif isinstance(op, Branch):
             for target, values in op.edges():
                 self._block.edges.append(Edge(self._handing(values, target), blocks[target]))
@@ -101,13 +105,13 @@ class Listing:
         return self.arrays[view]
 
     def address(self, pointer: Value) -> Address:
-        offset = 0
-        while isinstance(step := pointer.owner, Advance):
-            distance = constant(step.bytes)
-            if distance is None or abs(offset + distance) >= _MAX_OFFSET:
-                break
-            pointer, offset = step.pointer, offset + distance
-        return Address(self.registers(pointer)[0], offset)
+        return self._addresses.get(pointer) or Address(self.registers(pointer)[0])
+
+    def _fold_offset(self, step: Advance) -> None:
+        if (distance := constant(step.bytes)) is not None:
+            start = self.address(step.pointer)
+            if abs(start.offset + distance) < _MAX_OFFSET:
+                self._addresses[step.moved] = Address(start.base, start.offset + distance)
 
     def constant(self, bits: int, code: int) -> Register:
         register = Register(bits)

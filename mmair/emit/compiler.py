@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from mmair.dialects.builtin import Func, Function, Module
+from mmair.dialects.builtin import Function, Module
 from mmair.dialects.gpu.kernel import KernelOp
 from mmair.emit.kernel import emit_kernel
 from mmair.emit.program import Expansion, Program
@@ -13,6 +13,7 @@ from mmair.errors import ArgumentError, TargetError, listing, suggestion
 from mmair.ir import Operation, Pass, PassManager, clone
 from mmair.isa.targets import Target
 from mmair.passes import pipeline
+from mmair.passes.inline import called_from
 
 _Function = TypeVar("_Function", bound=Function)
 Hook = Callable[[Pass, Operation], object]
@@ -54,17 +55,10 @@ def lower(
         expansions.append(Expansion(op.mnemonic, into, op.location))
 
     own, copy = Module.empty(), clone(function)
-    funcs: list[Function] = [
-        clone(op) for op in module.body.entry if isinstance(op, Func) and op is not function
-    ]
-    for op in funcs:
-        own.body.entry.insert(op)
+    for func in called_from(function):
+        own.body.entry.insert(clone(func))
     own.body.entry.insert(copy)
-    inline, *others = pipeline(target, report, optimize)
-    PassManager([inline], after=after).run(own)
-    for op in funcs:
-        op.erase()
-    PassManager(others, after=after).run(own)
+    PassManager(pipeline(target, report, optimize), after=after).run(own)
     return copy, tuple(dict.fromkeys(expansions))
 
 

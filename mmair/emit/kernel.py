@@ -30,6 +30,13 @@ from mmair.isa.targets import Feature, Target
 from mmair.isa.tensormap import TENSOR_MAP_ALIGN, TENSOR_MAP_BYTES
 
 _SHARED = "$shared"
+_RESERVED = re.compile(r"_|__.*|A7|WARP_SZ|function_name|inlined_at|vprintf")
+"""The words that ptxas, or the library that it links in, keeps for itself."""
+
+
+def entry_name(kernel: KernelOp) -> str:
+    """The kernel's name in PTX."""
+    return f"{'kernel_' * bool(_RESERVED.fullmatch(kernel.symbol))}{kernel.symbol}"
 
 
 def may_be_written(array: Value) -> bool:
@@ -78,7 +85,7 @@ class _Parameters:
 
     def __init__(self, kernel: KernelOp, out: Listing) -> None:
         self.declarations: list[str] = []
-        self._prefix, self._out = kernel.symbol, out
+        self._prefix, self._out = entry_name(kernel), out
 
     def _declare(self, kind: str, name: str, size: str = "") -> str:
         label = f"{self._prefix}_{len(self.declarations)}_{re.sub('[^A-Za-z0-9]', '_', name)}"
@@ -136,7 +143,7 @@ def emit_kernel(
     parameters = _Parameters(kernel, out)
     for value, param in zip(kernel.parameters, params):
         parameters.add(value, param)
-    offsets, shared_bytes = shared_layout(kernel)
+    offsets, shared_bytes = shared_layout(kernel.walk())
     for buffer, offset in offsets.items():
         out.declare(f".extern .shared .align {SWIZZLE_ROWS * max(SWIZZLES)} .b8 {_SHARED}[];")
         base, address = Register(32), Register(32)
@@ -160,7 +167,7 @@ def emit_kernel(
         *body.file_directives(),
         *out.declarations,
         "",
-        f".visible .entry {kernel.symbol}(",
+        f".visible .entry {entry_name(kernel)}(",
         ",\n".join(f"\t{each}" for each in parameters.declarations),
         ")",
         *bounds,
@@ -170,7 +177,7 @@ def emit_kernel(
         "}\n",
     ]
     return Program(
-        name=str(kernel.symbol),
+        name=entry_name(kernel),
         ptx="\n".join(lines),
         target=target,
         params=params,

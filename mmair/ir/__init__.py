@@ -1,6 +1,16 @@
 """A small SSA IR in the style of pliron. It knows nothing of GPUs."""
 
-from mmair.ir.core import Block, Comments, Literal, Operation, Region, Symbol, Value, literal
+from mmair.ir.core import (
+    MAX_NESTING,
+    Block,
+    Comments,
+    Literal,
+    Operation,
+    Region,
+    Symbol,
+    Value,
+    literal,
+)
 from mmair.ir.declare import (
     attribute,
     flag,
@@ -37,6 +47,7 @@ from mmair.ir.verifier import verify
 
 __all__ = [
     "FIRST_CLASS",
+    "MAX_NESTING",
     "OPS",
     "TYPES",
     "Block",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from weakref import WeakValueDictionary
 
 from attrs import define, field
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from mmair.ir.declare import Declaration
 
 _Op = TypeVar("_Op", bound="Operation")
+
+MAX_NESTING = 100
+"""How deep regions, and the text's brackets, may go. It keeps every walk within Python's stack."""
 
 
 @define(eq=False, repr=False)
@@ -47,14 +51,19 @@ class Literal(Value):
         return f"{self.type}({self.value})"
 
 
+_literals: WeakValueDictionary[tuple[Type, str], Literal] = WeakValueDictionary()
+
+
 def literal(type: Type, number: Number) -> Literal:
+    """The number as a value of this type. Equal literals are the same object."""
     # The sign of a zero is part of the key, since 0.0 == -0.0.
     return _literal(type, number, number == 0 and str(number))
 
 
 @lru_cache(maxsize=4096, typed=True)
 def _literal(type: Type, number: Number, _zero: object) -> Literal:
-    return Literal(type, None, value=type.represent(number))
+    held = type.represent(number)
+    return _literals.setdefault((type, repr(held)), Literal(type, None, value=held))
 
 
 class Symbol(str):
@@ -140,6 +149,14 @@ class Operation:
             parent = parent.parent
         return parent
 
+    @property
+    def depth(self) -> int:
+        """How many ops lie around this one."""
+        depth, parent = 0, self.parent
+        while parent is not None:
+            depth, parent = depth + 1, parent.parent
+        return depth
+
     def error(self, message: str) -> VerifyError:
         return VerifyError(f"{self.mnemonic}: {message}", self.location)
 
@@ -176,16 +193,21 @@ class Operation:
             if value.owner is not None:
                 value.uses[self] = None
 
-    def walk(self) -> Iterator[Operation]:
-        """This op and everything inside it, in program order."""
-        yield self
+    def walk(self) -> list[Operation]:
+        """This op and everything that is now inside it, in program order."""
+        found = [self]
+        self._gather(found)
+        return found
+
+    def _gather(self, found: list[Operation]) -> None:
         for region in self.regions:
             for block in region.blocks:
-                for op in block:
+                op = block.first
+                while op is not None:
+                    found.append(op)
                     if op.regions:
-                        yield from op.walk()
-                    else:
-                        yield op
+                        op._gather(found)
+                    op = op.next
 
     def detach(self) -> None:
         """Take the op out of its block, to be inserted elsewhere."""

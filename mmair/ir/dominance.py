@@ -38,6 +38,8 @@ def dominator_tree(region: Region) -> dict[Block, list[Block]]:
 
     This is the iteration of Cooper, Harvey and Kennedy.
     """
+    if len(region.blocks) == 1:
+        return {region.entry: []}
     order = reverse_postorder(region.entry, lambda block: block.successors)
     rank = {block: index for index, block in enumerate(order)}
     parent = {region.entry: region.entry}
@@ -53,7 +55,9 @@ def dominator_tree(region: Region) -> dict[Block, list[Block]]:
     while changed:
         changed = False
         for block in order[1:]:
-            common, *others = (branch.block for branch in block.uses if branch.block in parent)
+            # Latest first: a chain of early exits to one block is then climbed only once.
+            sources = [branch.block for branch in block.uses if branch.block in parent]
+            common, *others = sorted(sources, key=rank.__getitem__, reverse=True)
             for other in others:
                 common = meet(common, other)
             changed |= parent.get(block) is not common

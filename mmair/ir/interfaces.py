@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from mmair.errors import listing
@@ -107,6 +107,8 @@ class Named(Operation):
 class SymbolTable(Operation):
     """Holds `Named` ops, no two of them alike."""
 
+    _last_seen: Mapping[str, Named] = {}
+
     def symbols(self) -> dict[str, Named]:
         found: dict[str, Named] = {}
         for op in self.regions[0].entry:
@@ -114,6 +116,13 @@ class SymbolTable(Operation):
                 first = found[op.symbol].location
                 raise op.error(f"'{op.symbol}' is already defined{f' at {first}' if first else ''}")
         return found
+
+    def lookup(self, symbol: str) -> Named | None:
+        """The op with this name, found without a search if it was there the last time."""
+        found = self._last_seen.get(symbol)
+        if found is None or found.parent is not self or found.symbol != symbol:
+            self._last_seen = self.symbols()
+        return self._last_seen.get(symbol)
 
     def check(self) -> None:
         self.symbols()

@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 from attrs import define, field
 
+from mmair.errors import MmairError
 from mmair.ir.core import Block, Operation, Value
+from mmair.ir.dominance import definition_order
 from mmair.ir.inserter import Inserter
 from mmair.ir.interfaces import Convergent, Isolated, Pure
 
@@ -50,14 +52,21 @@ class Rewriter(Inserter):
 
     def run(self, root: Operation) -> bool:
         """Settle everything inside `root`, and say whether anything changed."""
-        for region in root.regions:
-            for block in region.blocks:
+        try:
+            self._settle_inside(root)
+        except MmairError as error:
+            error.location = error.location or self.location
+            raise
+        return self.changed
+
+    def _settle_inside(self, owner: Operation) -> None:
+        for region in owner.regions:
+            for block in definition_order(region):
                 for op in block:
                     self.block, self.location = block, op.location
                     self.changed |= self.settle(op) is not op.results
                     if op.regions and op.block is not None:
-                        self.run(op)
-        return self.changed
+                        self._settle_inside(op)
 
     def settle(self, op: Operation) -> Sequence[Value]:
         block = op.block

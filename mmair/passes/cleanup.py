@@ -17,6 +17,7 @@ from mmair.ir import (
     replace,
     splice,
 )
+from mmair.ir.dominance import definition_order
 
 
 def simplify(root: Operation) -> bool:
@@ -39,10 +40,10 @@ def hoist(root: Operation) -> bool:
     It stays inside outer loops, where it would hold registers for the whole of an inner one.
     """
     changed = False
-    for loop in [op for op in root.walk() if isinstance(op, For)]:
-        body = list(loop.walk())[1:]
-        if any(isinstance(op, For) for op in body):
-            continue
+    loops = [op for op in root.walk() if isinstance(op, For)]
+    outer = {loop.enclosing(For) for loop in loops}
+    for loop in [each for each in loops if each not in outer]:
+        body = loop.walk()[1:]
         assert loop.block is not None
         inside: set[object] = {loop.body.entry, *body}
         for op in body:
@@ -65,7 +66,7 @@ def _is_movable(op: Operation) -> bool:
 def remove_dead_code(root: Operation) -> bool:
     changed = False
     for region in root.regions:
-        for block in reversed(region.blocks):
+        for block in reversed(definition_order(region)):
             for op in reversed(block):
                 if op.regions:
                     changed |= remove_dead_code(op)

@@ -37,7 +37,7 @@ def _check_launch(kernel: KernelOp, target: Target) -> None:
         raise refusal(kernel, name, Feature.CLUSTER, target)
     if Feature.TMA not in target and any(isinstance(p.type, Mapped) for p in kernel.parameters):
         raise refusal(kernel, name, Feature.TMA, target)
-    if (size := shared_layout(kernel)[1]) > target.shared_bytes:
+    if (size := shared_layout(kernel.walk())[1]) > target.shared_bytes:
         roomy = [each for each in TARGETS.values() if each.shared_bytes >= size]
         raise TargetError(
             f"{name} needs {size} bytes of shared memory, but {target} has "

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from mmair.builder import Expr, Fragment, Scalar, Vector, arith, gpu, when
-from mmair.dialects.gpu.debug import MAX_PRINTED, PRINTF_FORMATS, Assert, Print
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import groupby
+
+from mmair.builder import Expr, Fragment, Scalar, Vector, arith, gpu, loop, nv, when
+from mmair.dialects.gpu.debug import MAX_PRINTED, PLACEHOLDER, PRINTF_FORMATS, Assert, Print
 from mmair.isa.elements import Element
-from mmair.isa.targets import WARP, Target
+from mmair.isa.targets import NAMED_BARRIERS, WARP, WARPGROUP, Target
 from mmair.passes.lanes import thread_origin
 from mmair.passes.lower_fragments import own_elements
 from mmair.passes.patterns import LOWERINGS, Replacement
+
+_BAND = 16
+"""The columns of a matrix that one line holds."""
 
 
 @LOWERINGS.on(Assert)
@@ -18,8 +26,21 @@ def _assert(op: Assert, target: Target) -> Replacement:
     return ()
 
 
+@contextmanager
+def _warp_by_warp(warpgroup: bool) -> Iterator[None]:
+    """Have the warps of a warpgroup run the block one after another."""
+    if not warpgroup:
+        yield
+        return
+    thread = gpu.thread_id()
+    with loop(0, WARPGROUP // WARP, unroll=False) as turn:
+        with when(thread % WARPGROUP // WARP == turn):
+            yield
+        nv.bar.sync(NAMED_BARRIERS - 1 - thread // WARPGROUP, WARPGROUP)
+
+
 def _print_matrix(matrix: Expr) -> None:
-    """One lane of each warp gathers and prints the rows that the warp holds."""
+    """One lane of each warp gathers and prints its rows. Wide matrices go in bands of columns."""
     matrix = matrix.to(Element.s32) if matrix.element is Element.pred else matrix
     layout, elements = matrix.type.layout, own_elements(matrix)
     holders = {
@@ -27,13 +48,18 @@ def _print_matrix(matrix: Expr) -> None:
         for lane, (top, left) in enumerate(map(layout.origin, range(WARP)))
         for row, column in layout.slots
     }
-    first_row, width = thread_origin(layout.atom)[0], MAX_PRINTED // 2
-    for row in sorted({row for row, _ in holders}):
-        for left in range(0, layout.shape[1], width):
-            places = [holders[row, column] for column in range(left, layout.shape[1])[:width]]
-            line = [gpu.shuffle.idx(elements[slot], lane) for lane, slot in places]
-            with when(gpu.lane_id() == 0):
-                gpu.print(f"[{{}}, {left}]:" + " {}" * len(line), first_row + row, *line)
+    first_row, height = thread_origin(layout.atom)[0], layout.atom.shape[0]
+    rows = sorted({row for row, _ in holders})
+    for left in range(0, layout.shape[1], _BAND):
+        columns = range(left, layout.shape[1])[:_BAND]
+        line = f"[{{:3}}, {left:3}]" + " {:10}" * len(columns)
+        for _, together in groupby(rows, key=lambda row: row // height):
+            with _warp_by_warp(matrix.type.warpgroup):
+                for row in together:
+                    places = [holders[row, column] for column in columns]
+                    found = [gpu.shuffle.idx(elements[slot], lane) for lane, slot in places]
+                    with when(gpu.lane_id() == 0):
+                        gpu.print(line, first_row + row, *found)
 
 
 @LOWERINGS.on(Print)
@@ -41,21 +67,24 @@ def _print(op: Print, target: Target) -> Replacement:
     values = [Expr(each) for each in op.values]
     if all(isinstance(each.type, Scalar) and each.element in PRINTF_FORMATS for each in values):
         return None
-    text, *rest = op.format.split("{}")
-    scalars, matrices = [], []
-    for value, following in zip(values, rest):
+    scalars, matrices, remaining = [], [], iter(values)
+
+    def place_next(place: re.Match[str]) -> str:
+        value = next(remaining)
         if isinstance(value.type, Fragment):
             matrices.append(value)
-            text += str(value.type) + following
-        elif isinstance(value.type, Vector):
-            scalars += arith.unpack(value)
-            text += f"<{', '.join(['{}'] * value.type.length)}>{following}"
-        else:
-            scalars.append(value)
-            text += "{}" + following
+            return str(value.type)
+        if isinstance(value.type, Vector):
+            scalars.extend(arith.unpack(value))
+            return f"<{', '.join([place[0]] * value.type.length)}>"
+        scalars.append(value)
+        return place[0]
+
+    text = PLACEHOLDER.sub(place_next, op.format)
     if len(scalars) > MAX_PRINTED:
         raise op.error(f"can print {MAX_PRINTED} numbers at once, not {len(scalars)}")
-    with when(gpu.lane_id() == 0 if matrices else True):
+    sharing = max((each.type.atom.threads for each in matrices), default=0)
+    with when(gpu.thread_id() % sharing == 0) if sharing else nullcontext():
         gpu.print(text, *map(_printable, scalars))
     for matrix in matrices:
         _print_matrix(matrix)

@@ -1,9 +1,9 @@
 """The text form of the IR. It finds ops and types in the registry, and imports no dialect."""
 
+from mmair.ir import MAX_NESTING
 from mmair.syntax.lexer import RESERVED_WORDS
 from mmair.syntax.parser import MAX_SOURCE_SIZE, load, parse, read_source
 from mmair.syntax.printer import format_op
-from mmair.syntax.tree import MAX_NESTING
 
 __all__ = [
     "MAX_NESTING",

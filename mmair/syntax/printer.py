@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from mmair.errors import MmairError
 from mmair.ir import (
+    MAX_NESTING,
     Block,
     Comments,
     Isolated,
@@ -22,7 +23,7 @@ from mmair.ir import (
 from mmair.ir.dominance import definition_order
 from mmair.syntax.constants import format_literal, format_number, format_string, format_symbol
 from mmair.syntax.names import Names, value_names
-from mmair.syntax.tree import IMPLICIT_EXITS, MAX_NESTING
+from mmair.syntax.tree import IMPLICIT_EXITS
 
 WIDTH = 100
 _INDENT = "  "

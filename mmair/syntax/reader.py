@@ -10,6 +10,7 @@ from lark import Token
 
 from mmair.errors import Location, MmairError, ParseError, VerifyError, listing, suggestion
 from mmair.ir import (
+    MAX_NESTING,
     OPS,
     TYPES,
     Block,
@@ -31,7 +32,6 @@ from mmair.ir.dominance import reverse_postorder
 from mmair.syntax.constants import is_hex, parse_number, parse_string, parse_symbol
 from mmair.syntax.tree import (
     IMPLICIT_EXITS,
-    MAX_NESTING,
     Body,
     Commented,
     Constant,

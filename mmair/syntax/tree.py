@@ -11,9 +11,6 @@ from lark import Token, Transformer
 
 from mmair.ir import Comments
 
-MAX_NESTING = 100
-"""How deep regions, subscripts and lists may go. It keeps every walk within Python's stack."""
-
 IMPLICIT_EXITS = {"kernel": "return", "func": "return", "for": "yield", "if": "yield"}
 """The sugared ops with regions, and the terminator that may be left out at the end of each."""
 

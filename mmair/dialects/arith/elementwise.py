@@ -16,6 +16,7 @@ from mmair.dialects.scalars import (
     InRegisters,
     Numeric,
     Scalar,
+    Vector,
     constant,
 )
 from mmair.errors import listing
@@ -88,7 +89,7 @@ class Elementwise(Computed, Emitted):
     function: ClassVar[Callable[..., Any] | None] = None
 
     def alike(self) -> Sequence[Value]:
-        """The operands that must agree in type."""
+        """The leading operands, which must agree in type."""
         return self.operands
 
     @property
@@ -144,9 +145,10 @@ class Elementwise(Computed, Emitted):
     def emit(self, out: Assembler) -> None:
         shaped = self.shaped
         opcode = self.opcode(shaped)
-        columns = [spread(out, each, shaped) for each in self.operands]
+        alike = self.alike()
+        columns = [spread(out, each, shaped) for each in alike]
         for row in zip(out.registers(self.results[0]), *columns):
-            out.emit(opcode, *row)
+            out.emit(opcode, *row, *self.operands[len(alike) :])
 
 
 class Unary(Elementwise):
@@ -423,6 +425,8 @@ class Compare(Binary):
     integer, floating = "setp", "setp"
 
     def infer(self) -> Sequence[Type]:
+        if isinstance(self.shaped, Vector):
+            raise self.error(f"takes scalars and accumulators; arith.unpack the {self.shaped}")
         return [self.shaped.with_element(Element.pred)]
 
     def takes(self, shaped: Numeric) -> bool:

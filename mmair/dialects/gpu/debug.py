@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from mmair.dialects.assembly import Assembler, Emitted, Register
@@ -14,64 +15,78 @@ from mmair.isa.elements import Element
 MAX_PRINTED = 32
 """The most values that one call of the device's printf takes."""
 PRINTF_FORMATS = {
-    Element.s32: "%d",
-    Element.u32: "%u",
+    Element.s32: "%{}d",
+    Element.u32: "%{}u",
     Element.b32: "0x%08x",
-    Element.s64: "%lld",
-    Element.u64: "%llu",
+    Element.s64: "%{}lld",
+    Element.u64: "%{}llu",
     Element.b64: "0x%016llx",
-    Element.f64: "%g",
+    Element.f64: "%{}g",
 }
+PLACEHOLDER = re.compile(r"\{(?::([1-9][0-9]?))?\}")
+"""`{}`, or `{:8}` with the least number of characters to print."""
 
 
-def _call(out: Assembler, name: str, arguments: Sequence[Register], returns: bool) -> None:
-    parameters = [f".param .b{each.bits} {name}_{n}" for n, each in enumerate(arguments)]
+def _call(
+    out: Assembler,
+    name: str,
+    arguments: Sequence[Register],
+    returns: bool = False,
+    packed: Sequence[Register] | None = None,
+) -> None:
+    """Call a system function. If any are `packed`, a last argument points to them in memory."""
+    widths = [each.bits for each in arguments] + [64] * (packed is not None)
+    parameters = [f".param .b{bits} {name}_{n}" for n, bits in enumerate(widths)]
     status = [f".param .b32 {name}_status"] * returns
     returned = f"({status[0]}) " if returns else ""
     out.declare(f".extern .func {returned}{name}({', '.join(parameters)});")
     lines = [f"{each};" for each in parameters + status]
-    lines += [f"st.param.b{each.bits} [{name}_{n}], ${n};" for n, each in enumerate(arguments)]
-    names = ", ".join(f"{name}_{n}" for n in range(len(arguments)))
+    passed = [f"${n}" for n in range(len(arguments))]
+    if packed is not None:
+        lines += _packing(packed, first=len(arguments))
+        passed.append("packed_address")
+    lines += [f"st.param.b{widths[n]} [{name}_{n}], {each};" for n, each in enumerate(passed)]
+    names = ", ".join(f"{name}_{n}" for n in range(len(passed)))
     lines.append(f"call {f'({name}_status), ' * returns}{name}, ({names});")
-    out.text("\n".join(["{", *lines, "}"]), [], arguments)
+    out.text("\n".join(["{", *lines, "}"]), [], [*arguments, *(packed or ())])
+
+
+def _packing(registers: Sequence[Register], first: int) -> list[str]:
+    stores, end = [], 0
+    for number, each in enumerate(registers, first):
+        size = each.bits // 8
+        end += -end % size + size
+        stores.append(f"st.local.b{each.bits} [packed+{end - size}], ${number};")
+    declarations = [f".local .align 8 .b8 packed[{end or 8}];", ".reg .b64 packed_address;"]
+    return [*declarations, *stores, "cvta.local.u64 packed_address, packed;"]
 
 
 @gpu.op("print")
 class Print(Emitted):
-    """`gpu.print "k = {}", %k` prints a line from every thread that runs it.
+    """`gpu.print "k = {}", %k` prints a line from every thread that runs it. `{:8}` pads to 8.
 
-    A fragment prints as a matrix, and needs its whole warp.
+    A fragment prints once, as a matrix, and needs its whole warp or warpgroup. The warps of
+    warpgroup `n` take turns through the named barrier `15 - n`.
     """
 
     format = attribute(str, leading=True)
     values = operands(Numeric)
 
     def check(self) -> None:
-        if (places := self.format.count("{}")) != len(self.values) or places > MAX_PRINTED:
+        places = len(PLACEHOLDER.findall(self.format))
+        if places != len(self.values) or places > MAX_PRINTED:
             raise self.error(
                 f"needs a value for each {{}}, up to {MAX_PRINTED}: found {len(self.values)} "
                 f"for {places}"
             )
 
     def emit(self, out: Assembler) -> None:
-        first, *rest = self.format.replace("%", "%%").split("{}")
-        formats = [PRINTF_FORMATS[element_of(each)] for each in self.values]
-        text = out.string("".join([first, *map(str.__add__, formats, rest), "\n"]))
-        stores, end = [], 0
-        for number, each in enumerate(self.values, 1):
-            size = element_of(each).bits // 8
-            end += -end % size + size
-            stores.append(f"st.local.b{size * 8} [printed+{end - size}], ${number};")
-        buffer = Register(64)
-        lines = [
-            f".local .align 8 .b8 printed[{end or 8}];",
-            *stores,
-            "cvta.local.u64 $0, printed;",
-        ]
-        out.text(
-            "\n".join(["{", *lines, "}"]), [buffer], [out.registers(v)[0] for v in self.values]
+        formats = (PRINTF_FORMATS[element_of(each)] for each in self.values)
+        text = PLACEHOLDER.sub(
+            lambda place: next(formats).format(place[1] or ""), self.format.replace("%", "%%")
         )
-        _call(out, "vprintf", [text, buffer], returns=True)
+        registers = [out.registers(each)[0] for each in self.values]
+        _call(out, "vprintf", [out.string(text + "\n")], returns=True, packed=registers)
 
 
 @gpu.op("assert")
@@ -97,7 +112,7 @@ class Fail(Emitted):
             out.string(function.symbol if function else ""),
             out.constant(64, 1),  # The size of a character.
         ]
-        _call(out, "__assertfail", arguments, returns=False)
+        _call(out, "__assertfail", arguments)
 
 
 @gpu.op("trap")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from mmair.dialects.assembly import Assembler, Emitted, Register
 from mmair.dialects.builtin import Function
 from mmair.dialects.scalars import S32, Extent, Scalar, builtin
-from mmair.dialects.threads import PerThread, check_collectives
+from mmair.dialects.threads import PerThread, check_threads
 from mmair.dialects.views import Global, Mapped, Pointer, Space, View
 from mmair.errors import listing
 from mmair.ir import Dialect, Pure, attribute, modifier, result
@@ -61,7 +61,7 @@ class KernelOp(Function):
         self.default_grid()
 
     def check_in_context(self) -> None:
-        check_collectives(self, self.threads)
+        check_threads(self, self.threads)
 
 
 class SpecialRegister(Pure, Emitted):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mmair.dialects.arith.bits import total_bits
 from mmair.dialects.arith.elementwise import ptx_type
 from mmair.dialects.assembly import Assembler, Emitted, PtxOperand, Register
-from mmair.dialects.gpu.kernel import KernelOp, gpu
+from mmair.dialects.builtin import Deriving
+from mmair.dialects.gpu.kernel import gpu
 from mmair.dialects.scalars import (
     PRED,
     S32,
@@ -18,6 +19,7 @@ from mmair.dialects.scalars import (
     constant,
     element_of,
 )
+from mmair.dialects.threads import KernelWide, Reach
 from mmair.dialects.views import (
     IN_MEMORY,
     Global,
@@ -51,30 +53,30 @@ from mmair.isa.targets import TARGETS, Feature
 
 
 @gpu.op("shared")
-class Allocate(Removable):
+class Allocate(Removable, KernelWide):
     """`%buffer = gpu.shared : smem<...>` sets aside shared memory for the whole block."""
 
     buffer = result(Shared)
 
-    def check_in_context(self) -> None:
+    @classmethod
+    def check_together(cls, ops: Sequence[Allocate], reach: Reach) -> None:
         limit = max(target.shared_bytes for target in TARGETS.values())
-        kernel = self.enclosing(KernelOp)
-        if kernel and self is next(op for op in kernel.walk() if isinstance(op, Allocate)):
-            size = shared_layout(kernel)[1]
-            if size > limit:
-                raise self.error(
-                    f"@{kernel.symbol} needs {size} bytes of shared memory, "
-                    f"but no target has more than {limit}"
-                )
+        if (size := shared_layout(ops)[1]) > limit:
+            largest = max(ops, key=lambda op: op.shared.size)
+            raise largest.error(
+                f"the kernel needs {size} bytes of shared memory, {largest.shared.size} of them "
+                f"here, but no target has more than {limit}"
+            )
+
+    @property
+    def shared(self) -> Shared:
+        assert isinstance(self.buffer.type, Shared)
+        return self.buffer.type
 
 
-def shared_layout(function: Operation) -> tuple[dict[Value, int], int]:
-    """The offset of each buffer, and the bytes that they take together."""
-    buffers = {
-        op.buffer: op.buffer.type
-        for op in function.walk()
-        if isinstance(op, Allocate) and isinstance(op.buffer.type, Shared)
-    }
+def shared_layout(ops: Iterable[Operation]) -> tuple[dict[Value, int], int]:
+    """The offset of each buffer that these ops set aside, and the bytes that all of them take."""
+    buffers = {op.buffer: op.shared for op in ops if isinstance(op, Allocate)}
     offsets, end = {}, 0
     for buffer, shared in sorted(buffers.items(), key=lambda each: -each[1].base_align):
         offsets[buffer] = end + -end % shared.base_align
@@ -83,7 +85,7 @@ def shared_layout(function: Operation) -> tuple[dict[Value, int], int]:
 
 
 @gpu.op("reinterpret")
-class Reinterpret(Pure):
+class Reinterpret(Deriving):
     """Another view of the same shared memory, starting `offset` bytes into a whole buffer."""
 
     buffer = operand(Shared)

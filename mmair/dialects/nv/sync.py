@@ -10,7 +10,7 @@ from mmair.dialects.gpu.kernel import KernelOp, SpecialRegister
 from mmair.dialects.gpu.memory import Addressing
 from mmair.dialects.nv.asm import nv
 from mmair.dialects.scalars import INDEX, PRED, S32, constant, element_of
-from mmair.dialects.threads import Collective, PerThread, WarpgroupCollective, reaching_threads
+from mmair.dialects.threads import Collective, KernelWide, PerThread, Reach, WarpgroupCollective
 from mmair.dialects.views import IN_SHARED, Pointer, Space, space_of
 from mmair.errors import listing
 from mmair.ir import (
@@ -277,7 +277,7 @@ class Elect(Pure, Collective, Emitted, PerThread):
 
 
 @nv.op("setmaxnreg")
-class SetMaxRegisters(WarpgroupCollective, Simple):
+class SetMaxRegisters(WarpgroupCollective, Simple, KernelWide):
     """Gives back (`dec`), or waits for (`inc`), registers until each thread has `count`."""
 
     feature, opcode = Feature.SETMAXNREG, "setmaxnreg.{change}.sync.aligned.u32"
@@ -288,30 +288,29 @@ class SetMaxRegisters(WarpgroupCollective, Simple):
         if self.count not in REGISTER_COUNTS:
             raise self.error(f"takes a multiple of 8 from 24 to 256, not {self.count}")
 
-    def check_in_context(self) -> None:
-        """Follow each warpgroup's count, in program order, up to this op and to the end."""
-        if (kernel := self.enclosing(KernelOp)) is None:
+    @classmethod
+    def check_together(cls, ops: Sequence[SetMaxRegisters], reach: Reach) -> None:
+        """Follow each warpgroup's count in program order, if it is known who runs what."""
+        kernel = reach.kernel
+        assert isinstance(kernel, KernelOp)
+        if not all(reach(op).is_exact for op in ops):
             return
         at_entry = min(REGISTER_FILE // (kernel.threads * kernel.resident) // 8 * 8, 256)
         counts = [at_entry] * -(-kernel.threads // WARPGROUP)
-        peak, least = list(counts), list(counts)
-        for op, threads in reaching_threads(kernel, kernel.threads):
-            if not isinstance(op, SetMaxRegisters):
-                continue
-            for group in {thread // WARPGROUP for thread in threads}:
+        least, requests = list(counts), []
+        for op in ops:
+            for group in reach(op).counts(WARPGROUP):
                 had, counts[group] = counts[group], op.count
-                if op is self and (had > op.count if op.change == "inc" else had < op.count):
-                    raise self.error(
-                        f"warpgroup {group} has {had} registers, so cannot {op.change}"
-                    )
+                if had > op.count if op.change == "inc" else had < op.count:
+                    raise op.error(f"warpgroup {group} has {had} registers, so cannot {op.change}")
                 least[group] = min(least[group], op.count)
-                peak[group] = op.count if op is self else peak[group]
+                requests += [(op, group)] * (op.change == "inc")
         # A request can be met at best when all others hold their least, and must hold at the end.
-        worst = max(
-            [counts, *([*least[:n], most, *least[n + 1 :]] for n, most in enumerate(peak))], key=sum
-        )
-        if self.change == "inc" and sum(worst) > (pool := at_entry * len(counts)):
-            raise self.error(
-                f"would wait forever: the warpgroups ask for {listing(worst, 'and')} registers, "
-                f"{sum(worst)} in all, but {len(counts)} that start with {at_entry} share {pool}"
-            )
+        claims = [(op, [*least[:n], op.count, *least[n + 1 :]]) for op, n in requests]
+        for op, claim in claims + [(op, counts) for op, _ in requests[-1:]]:
+            if sum(claim) > (pool := at_entry * len(counts)):
+                raise op.error(
+                    f"would wait forever: the warpgroups ask for {listing(claim, 'and')} "
+                    f"registers, {sum(claim)} in all, but {len(counts)} that start with "
+                    f"{at_entry} share {pool}"
+                )

@@ -42,6 +42,8 @@ class InRegisters(Type):
     """A type whose values each thread holds in `register_count` registers of `register_bits`."""
 
     description: ClassVar[str] = "a value in registers"
+    is_opaque: ClassVar[bool] = False
+    """Whether nobody may know which element is where."""
 
     @property
     def register_bits(self) -> int:

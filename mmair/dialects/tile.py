@@ -19,9 +19,10 @@ from mmair.dialects.fragments import (
 )
 from mmair.dialects.gpu.kernel import KernelOp
 from mmair.dialects.nv.copies import GroupWait
-from mmair.dialects.nv.mma import POPC, check_shape, forms_for, mismatch
+from mmair.dialects.nv.mma import POPC, WarpProduct, check_shape, forms_for
 from mmair.dialects.nv.wgmma import Committer, Issuer, check_operand_view, wgmma_form
 from mmair.dialects.scalars import PRED, S32, Numeric, Scalar, element_of
+from mmair.dialects.scales import Scales
 from mmair.dialects.threads import Collective, WarpgroupCollective
 from mmair.dialects.views import Global, Order, Place, Shared, View, check_window
 from mmair.errors import listing
@@ -43,7 +44,7 @@ from mmair.ir import (
 )
 from mmair.isa.elements import Element
 from mmair.isa.layouts import Coordinate, Role
-from mmair.isa.mma import MmaShape
+from mmair.isa.mma import INT4, INT8, MX_SCALING, MmaShape
 
 tile = Dialect("tile")
 
@@ -309,6 +310,21 @@ class TileStore(Transfer):
         return fragment_of(self.value)
 
 
+@tile.op("load.scales")
+class LoadScales(Collective, Removable):
+    """Loads the block scales at a view's origin. Outside a global array it reads zero bytes."""
+
+    view = operand(Shared, Global)
+    value = result(Scales)
+
+    def check(self) -> None:
+        scales = self.value.type
+        assert isinstance(scales, Scales)
+        if scales.element is not element_of(self.view):
+            raise self.error(f"{self.view.type} does not hold the elements of {scales}")
+        check_window(self.view, scales.shape)
+
+
 @tile.op("copy")
 class Copy(Operation):
     """Copies a whole shared matrix from or to the window at a global view's origin.
@@ -411,8 +427,6 @@ class Product(Collective):
             raise self.error("satfinite is for 8- and 4-bit integers only")
         if c.warpgroup:
             self._check_wgmma(shape, c)
-        else:
-            self._check_mma(shape, c)
 
     def _check_wgmma(self, shape: MmaShape, c: Fragment) -> None:
         form = wgmma_form(element_of(self.a), element_of(self.b), c.element)
@@ -426,26 +440,46 @@ class Product(Collective):
             if isinstance(each.type, Shared):
                 check_operand_view(each, role, shape.of(role))
 
-    def _check_mma(self, shape: MmaShape, c: Fragment) -> None:
-        a, b = (self.loaded(role) for role in (Role.A, Role.B))
-        a, b = (each.with_packing(Packing.SHIFTED) if each.packing else each for each in (a, b))
-        if not (forms := forms_for(a, b, c.element, self.popc)):
-            raise mismatch(a.element, b.element, c.element)
-        if not any(form.shape.divides(shape) for form in forms):
-            legal = listing(form.shape for form in forms)
-            raise self.error(f"{shape} is not a multiple of {legal}")
-
 
 @tile.op("mma")
-class TileMma(Product):
+class TileMma(Product, WarpProduct):
     """`%d = tile.mma %a, %b, %c` is `a * b + c`, for any multiple of an instruction's shape.
 
     A and B are fragments or shared views; a view stands for the window at its origin, over all its
-    K. A warpgroup's accumulator uses wgmma, and waits for it.
+    K. A warpgroup's accumulator uses wgmma, and waits for it. `satfinite` clamps once, at the end.
+    A warp may also multiply f32, with IEEE fused multiply-adds; scale blocks of K by `scale_a` and
+    `scale_b`; or keep integers off the tensor cores with `dp4a`.
     """
 
+    dp4a = flag("dp4a")
     c = operand(fragments(Role.ACC))
     d = result(like=c)
+
+    def multiplied(self, role: Role) -> Fragment:
+        loaded = self.loaded(role)
+        return loaded.with_packing(Packing.SHIFTED) if loaded.packing else loaded
+
+    def check(self) -> None:
+        shape, c = self.shape, fragment_of(self.c)
+        if c.warpgroup:
+            if self.dp4a or self.keywords:
+                raise self.error("only a warp's product takes .dp4a or scales")
+            return
+        a, b = self.multiplied(Role.A), self.multiplied(Role.B)
+        if self.dp4a and a.element not in (*INT8, *INT4):
+            raise self.error(f"dp4a multiplies 8- and 4-bit integers, found {a.element}")
+        scaling = self.scaling
+        if a.element is Element.e2m1 and not a.packing:
+            # Only the scaled instructions take two to a byte. Their scales can be ones.
+            scaling = scaling or MX_SCALING
+        forms = forms_for(a, b, c.element, self.popc, scaling)
+        if a.element is b.element is c.element is Element.f32 and not scaling:
+            return
+        if not forms:
+            raise self.lack_of_forms()
+        if not any(form.shape.divides(shape) for form in forms):
+            legal = listing(dict.fromkeys(form.shape for form in forms))
+            raise self.error(f"{shape} is not a multiple of {legal}")
 
 
 @tile.op("mma.async")

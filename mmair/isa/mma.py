@@ -42,6 +42,16 @@ class BlockScale:
     blocks: int
 
 
+class Scaling(NamedTuple):
+    """One scale of type `element` for each `run` of K, whatever the shape."""
+
+    element: E
+    run: int
+
+    def __str__(self) -> str:
+        return f"one {self.element} for each {self.run} of K"
+
+
 @frozen
 class MmaForm:
     """One `mma.sync` shape with the types it multiplies: any of `inputs` by any of `inputs`."""
@@ -67,6 +77,16 @@ class MmaForm:
 
     def is_native(self, target: Target) -> bool:
         return self.feature in target and target.card not in self.emulated_on
+
+    def runs_inline(self, target: Target) -> bool:
+        """Whether ptxas takes the form and needs no helper routine, native or not."""
+        is_called = self.is_quad_pair or self.slot_bits < 8
+        return self.is_native(target) or (self.feature in target and not is_called)
+
+    @property
+    def scaling(self) -> Scaling | None:
+        scale = self.scale
+        return Scaling(scale.element, self.shape.k // scale.blocks) if scale else None
 
     def opcode(self, a: E, b: E, satfinite: bool = False, orders: str = "row.col") -> str:
         parts = [
@@ -147,6 +167,19 @@ MMA_FORMS = (
 
 E2M1_SHIFT = 2
 """Given a byte to itself, an e2m1 operand sits this many bits up."""
+
+MX_SCALING = Scaling(E.ue8m0, 32)
+UE8M0_ONE = 127
+
+WMMA_SHAPE = MmaShape(16, 16, 16)
+WMMA_FEATURES = {
+    E.f16: Feature.WMMA_F16,
+    E.bf16: Feature.WMMA_BF16,
+    **dict.fromkeys(INT8, Feature.WMMA_S8),
+}
+WMMA_SUMS = {E.f16: Feature.WMMA_F16, E.f32: Feature.WMMA_F16, E.s32: Feature.WMMA_S8}
+WMMA_F16_REGISTERS = 8
+"""An f16 A or B fragment repeats its elements until it has this many."""
 
 WGMMA_M = 64
 WGMMA_K_BITS = 256

@@ -31,6 +31,8 @@ def _half_floats(op: Elementwise, target: Target) -> Replacement:
     half = op.shaped.element
     if half not in HALF_FLOATS or (half in op.on_halves and has(target, op)):
         return None
+    if op.shaped.is_opaque:
+        return None
     operands = [Expr(each) for each in op.operands]
     if half is Element.bf16 and Feature.CVT_AMPERE in target and isinstance(op, Add | Sub | Mul):
         # Ampere has only a fused multiply-add for bf16. Adding -0 keeps a zero product's sign.

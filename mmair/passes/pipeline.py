@@ -15,6 +15,7 @@ from mmair.passes import (  # noqa: F401 - these add their rules to the tables
     lower_fragments,
     lower_products,
     lower_transfers,
+    products,
 )
 from mmair.passes.cleanup import gather_group_ids, hoist, remove_dead_code, simplify
 from mmair.passes.inline import inline

@@ -11,10 +11,10 @@ from mmair.ir import Constraint, Dialect, Pure, Type, Value, operand, operands, 
 
 arith = Dialect("arith")
 BITS = Constraint(
-    "a scalar, vector, fragment or pointer, but no predicate",
+    "a scalar, vector, fragment or pointer, but no predicate or opaque type",
     lambda found: (
         isinstance(found, InRegisters)
-        and not isinstance(found, InFlight)
+        and not (isinstance(found, InFlight) or found.is_opaque)
         and found.register_bits > 1
     ),
 )
@@ -120,6 +120,8 @@ class Unpack(Regroup):
     def infer(self) -> Sequence[Type]:
         source = self.source.type
         assert isinstance(source, Numeric)
+        if source.is_opaque:
+            raise self.error(f"cannot take {source} apart: its layout is not documented")
         if source not in BITS:
             raise self.error("cannot take predicates apart; select numbers with them first")
         return [Scalar(source.element)] * source.length
@@ -138,5 +140,9 @@ class Pack(Regroup):
 
     def check(self) -> None:
         wanted = self.literal_type(0)
+        if getattr(self.packed.type, "is_opaque", False):
+            raise self.error(
+                f"cannot put {self.packed.type} together: its layout is not documented"
+            )
         if any(each.type is not wanted or each.type not in BITS for each in self.elements):
             raise self.error(f"the elements of {self.packed.type} must be numbers of type {wanted}")

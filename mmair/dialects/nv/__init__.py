@@ -1,5 +1,5 @@
 """NVIDIA's instructions, one op each, named as PTX names them."""
 
-from mmair.dialects.nv import asm, copies, matrix_moves, mma, permute, sync, wgmma
+from mmair.dialects.nv import asm, copies, matrix_moves, mma, permute, quad_pairs, sync, wgmma, wmma
 
-__all__ = ["asm", "copies", "matrix_moves", "mma", "permute", "sync", "wgmma"]
+__all__ = ["asm", "copies", "matrix_moves", "mma", "permute", "quad_pairs", "sync", "wgmma", "wmma"]

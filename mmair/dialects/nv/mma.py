@@ -1,27 +1,32 @@
-"""`mma.sync`."""
+"""`mma.sync` across a whole warp, and `dp4a` within a thread."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
-from mmair.dialects.assembly import Assembler, Emitted
+from mmair.dialects.assembly import Assembler, Emitted, PtxOperand
 from mmair.dialects.fragments import Fragment, Packing, fragment_of, fragments
 from mmair.dialects.nv.asm import nv
+from mmair.dialects.scalars import INDEX, S32, Vector, element_of
+from mmair.dialects.scales import Scales, scales_of
 from mmair.dialects.threads import Collective
 from mmair.errors import VerifyError, listing
-from mmair.ir import Operation, Pure, flag, modifier, operand, result
+from mmair.ir import Operation, Pure, flag, modifier, operand, option, result
 from mmair.isa.elements import Element
 from mmair.isa.layouts import Coordinate, Role
-from mmair.isa.mma import MMA_FORMS, MmaForm
+from mmair.isa.mma import INT8, MMA_FORMS, MmaForm, Scaling
 from mmair.isa.targets import Feature
 
 POPC = {"xor.popc": "xor", "and.popc": "and"}
 
 
 @cache
-def forms_for(a: Fragment, b: Fragment, accumulator: Element, popc: str | None) -> list[MmaForm]:
-    """The warp-wide, unscaled forms that multiply these fragments' elements, in any shape."""
+def forms_for(
+    a: Fragment, b: Fragment, accumulator: Element, popc: str | None, scaling: Scaling | None = None
+) -> list[MmaForm]:
+    """The warp-wide forms that multiply these fragments' elements, in any shape; plainest first."""
     for each in (a, b):
         if each.packing is Packing.LOW:
             raise VerifyError(
@@ -30,15 +35,15 @@ def forms_for(a: Fragment, b: Fragment, accumulator: Element, popc: str | None) 
             )
     if (a.element is Element.b1) != bool(popc):
         raise VerifyError("b1 operands, and only they, need .xor.popc or .and.popc")
-    forms = [
+    return [
         form
         for form in MMA_FORMS
         if {a.element, b.element} <= set(form.inputs)
         and a.slot_bits == b.slot_bits == form.slot_bits
         and (form.accumulator, form.popc) == (accumulator, POPC.get(popc or ""))
-        and not (form.is_quad_pair or form.scale)
+        and form.scaling == scaling
+        and not form.is_quad_pair
     ]
-    return [form for form in forms if not form.kind] or forms
 
 
 def mismatch(a: Element, b: Element, accumulator: Element) -> VerifyError:
@@ -60,31 +65,92 @@ def check_shape(op: Operation, fragment: Fragment, shape: Coordinate) -> None:
         raise op.error(f"its {fragment.role} must be {shape[0]}x{shape[1]}, found {fragment}")
 
 
+class WarpProduct(Collective):
+    """`a * b + c`, in which `scale_a` and `scale_b` may multiply each block of K.
+
+    A subclass has the operands `a`, `b` and `c`, and the three members below.
+    """
+
+    shape: Any
+    satfinite: Any
+    popc: Any
+    scale_a, scale_b = option(scales_of(Role.A)), option(scales_of(Role.B))
+
+    def multiplied(self, role: Role) -> Fragment:
+        """The type of A or B as an instruction would read it."""
+        return fragment_of(self.operands[role is Role.B])
+
+    @property
+    def scaling(self) -> Scaling | None:
+        if not self.keywords:
+            return None
+        if self.scale_a is None or self.scale_b is None:
+            raise self.error("takes both scale_a= and scale_b=, or neither")
+        a, b, shape = self.scale_a.type, self.scale_b.type, self.shape
+        assert isinstance(a, Scales) and isinstance(b, Scales)
+        if (a.element, a.blocks) != (b.element, b.blocks):
+            raise self.error(f"{a} and {b} must have the same element and number of blocks")
+        if (a.lines, b.lines) != (shape.m, shape.n) or shape.k % a.blocks:
+            raise self.error(f"{a} and {b} must cover {shape}, in equal blocks of K")
+        return Scaling(a.element, shape.k // a.blocks)
+
+    def forms(self) -> list[MmaForm]:
+        """The forms for its types, in any shape."""
+        a, b, c = self.multiplied(Role.A), self.multiplied(Role.B), element_of(self.operands[2])
+        return forms_for(a, b, c, self.popc, self.scaling)
+
+    def lack_of_forms(self) -> VerifyError:
+        """The error for when there are no `forms`."""
+        a, b, c = self.multiplied(Role.A), self.multiplied(Role.B), element_of(self.operands[2])
+        forms = [
+            form
+            for form in MMA_FORMS
+            if {a.element, b.element} <= set(form.inputs) and form.accumulator is c
+        ]
+        if not forms:
+            return self.error(mismatch(a.element, b.element, c).message)
+        if a.slot_bits != b.slot_bits:
+            return self.error(f"{a} and {b} must both give each element a byte, or neither")
+        scalings = dict.fromkeys(form.scaling for form in forms if form.slot_bits == a.slot_bits)
+        if not scalings:
+            return self.error(f"cannot multiply e2m1 that is two to a byte into {c}; use f32")
+        legal = listing(each or "no scales" for each in scalings)
+        return self.error(f"{a} into {c} takes {legal}; found {self.scaling or 'no scales'}")
+
+
 @nv.op("mma.sync")
-class MmaSync(Pure, Collective, Emitted):
-    """`%d = nv.mma.sync.m16n8k16 %a, %b, %c` is `a * b + c`. The fragments give the types."""
+class MmaSync(Pure, WarpProduct, Emitted):
+    """`%d = nv.mma.sync.m16n8k16 %a, %b, %c` is `a * b + c`. The fragments give the types.
+
+    With `scale_a=` and `scale_b=` it is block-scaled. The types imply a `kind`, if none is given.
+    """
 
     shape = modifier(form.shape for form in MMA_FORMS)
+    kind = modifier(filter(None, (form.kind for form in MMA_FORMS)), default=None)
     satfinite = flag("satfinite")
     popc = modifier(POPC, default=None)
     a, b, c = (operand(fragments(role, warpgroup=False)) for role in Role)
     d = result(like=c)
 
+    def forms(self) -> list[MmaForm]:
+        return [form for form in super().forms() if self.kind in (None, form.kind)]
+
     @property
     def form(self) -> MmaForm:
-        a, b, c = map(fragment_of, self.operands)
-        forms = forms_for(a, b, c.element, self.popc)
+        if not (forms := self.forms()):
+            if not (kinds := dict.fromkeys(form.kind or "none" for form in super().forms())):
+                raise self.lack_of_forms()
+            raise self.error(f"the kind of these operands is {listing(kinds)}, not {self.kind}")
         for form in forms:
             if form.shape == self.shape:
                 return form
-        if not forms:
-            raise self.error(mismatch(a.element, b.element, c.element).message)
-        raise self.error(f"{a.element} has the shapes {listing(each.shape for each in forms)}")
+        shapes = listing(dict.fromkeys(form.shape for form in forms))
+        raise self.error(f"{element_of(self.a)} has the shapes {shapes}")
 
     def check(self) -> None:
         form = self.form
-        for role, each in zip(Role, map(fragment_of, self.operands)):
-            check_shape(self, each, form.shape.of(role))
+        for role, each in zip(Role, self.operands):
+            check_shape(self, fragment_of(each), form.shape.of(role))
         if self.satfinite and (form.accumulator is not Element.s32 or self.popc):
             raise self.error("satfinite is for 8- and 4-bit integers only")
 
@@ -92,6 +158,25 @@ class MmaSync(Pure, Collective, Emitted):
         return [self.form.feature]
 
     def emit(self, out: Assembler) -> None:
-        a, b = fragment_of(self.a).element, fragment_of(self.b).element
-        opcode = self.form.opcode(a, b, self.satfinite)
-        out.emit(opcode, *map(out.registers, (self.d, self.a, self.b, self.c)))
+        opcode = self.form.opcode(element_of(self.a), element_of(self.b), self.satfinite)
+        operands: list[PtxOperand] = [*map(out.registers, (self.d, self.a, self.b, self.c))]
+        for scales in filter(None, (self.scale_a, self.scale_b)):
+            # The selectors pick the lowest bytes, and the first lanes of each quad.
+            operands += [scales, "{0, 0}"]
+        out.emit(opcode, *operands)
+
+
+@nv.op("dp4a")
+class Dp4a(Pure, Emitted):
+    """`%d = nv.dp4a %a, %b, %c` adds the dot product of four bytes by four to `c`. It wraps."""
+
+    a, b = (operand(*(Vector(element, 4) for element in INT8)) for _ in range(2))
+    c = operand(INDEX, literal=S32)
+    d = result(like=c)
+
+    def features(self) -> Sequence[Feature]:
+        return [Feature.DP4A]
+
+    def emit(self, out: Assembler) -> None:
+        a, b = ("s32" if element_of(each).is_signed else "u32" for each in (self.a, self.b))
+        out.emit(f"dp4a.{a}.{b}", self.d, *self.operands)

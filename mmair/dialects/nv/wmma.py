@@ -1,0 +1,236 @@
+"""`wmma`, whose fragments have no documented layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+from attrs import field, frozen
+
+from mmair.dialects.arith.bits import BITS, Regroup
+from mmair.dialects.assembly import Assembler, Emitted
+from mmair.dialects.fragments import Fragment
+from mmair.dialects.gpu.memory import Addressing
+from mmair.dialects.nv.asm import nv
+from mmair.dialects.nv.mma import forms_for, mismatch
+from mmair.dialects.scalars import (
+    INDEX,
+    Numeric,
+    builtin,
+    constant,
+    element_of,
+    format_shaped,
+    parse_shaped,
+)
+from mmair.dialects.threads import Collective
+from mmair.dialects.views import Order, Shared, Space, View, check_window, memory_in, space_of
+from mmair.errors import ParseError, VerifyError, listing
+from mmair.ir import (
+    Constraint,
+    Pure,
+    Removable,
+    Value,
+    flag,
+    modifier,
+    operand,
+    operands,
+    option,
+    result,
+    results,
+)
+from mmair.isa.elements import Element
+from mmair.isa.layouts import Role
+from mmair.isa.mma import WMMA_F16_REGISTERS, WMMA_FEATURES, WMMA_SHAPE, WMMA_SUMS
+from mmair.isa.swizzle import CHUNK
+from mmair.isa.targets import WARP, Feature
+
+_ORDERS = [Order.ROW, Order.COL]
+
+
+@builtin.type("wmma")
+@frozen(eq=False, repr=False)
+class WmmaFragment(Numeric):
+    """`wmma<a, 16x16xf16, row>` or `wmma<acc, 16x16xf32>`: a matrix whose layout is the card's own.
+
+    It takes loads, stores, products, `tile.zero`, `tile.fill` and arithmetic that treats all its
+    elements alike. A and B remember the order of the memory that they came from.
+    """
+
+    description: ClassVar[str] = "a wmma fragment"
+    is_opaque: ClassVar[bool] = True
+    role: Role = field(converter=Role)
+    order: Order | None = None
+
+    def __attrs_post_init__(self) -> None:
+        is_sum = self.role is Role.ACC
+        if self.element not in (legal := WMMA_SUMS if is_sum else WMMA_FEATURES):
+            raise VerifyError(f"{self} must hold {listing(legal)}")
+        if self.order not in ([None] if is_sum else _ORDERS):
+            raise VerifyError(f"{self} must {'have no order' if is_sum else 'be row or col'}")
+
+    @classmethod
+    def parse(cls, name: str, parameters: Sequence[str]) -> WmmaFragment:
+        match parameters:
+            case [role, shaped, *order] if role in list(Role) and order in ([], ["row"], ["col"]):
+                shape, element = parse_shaped(shaped)
+                if shape == WMMA_SHAPE.of(Role(role)):
+                    return cls(element, Role(role), *map(Order, order))
+        raise ParseError(
+            "a wmma fragment is 16x16, written like wmma<a, 16x16xf16, row> or wmma<acc, 16x16xf32>"
+        )
+
+    def __str__(self) -> str:
+        parts = [self.role, format_shaped(self.shape, self.element), self.order]
+        return f"wmma<{', '.join(filter(None, parts))}>"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return WMMA_SHAPE.of(self.role)
+
+    @property
+    def length(self) -> int:
+        if self.element is Element.f16 and self.role is not Role.ACC:
+            return 2 * WMMA_F16_REGISTERS
+        return math.prod(self.shape) // WARP
+
+    @property
+    def feature(self) -> Feature:
+        return (WMMA_SUMS if self.role is Role.ACC else WMMA_FEATURES)[self.element]
+
+    @property
+    def transparent(self) -> Fragment:
+        """The same matrix as `mma.sync` would hold it."""
+        return Fragment(self.element, self.role, self.shape)
+
+    def with_element(self, element: Element) -> WmmaFragment:
+        if element is not self.element:
+            raise VerifyError(f"{self} has a layout of its own; store it, and convert from there")
+        return self
+
+
+def wmma_of(value: Value) -> WmmaFragment:
+    assert isinstance(value.type, WmmaFragment)
+    return value.type
+
+
+def _wmma(role: Role) -> Constraint:
+    return Constraint(
+        f"wmma<{role}, ...>", lambda found: isinstance(found, WmmaFragment) and found.role is role
+    )
+
+
+class Wmma(Collective, Emitted):
+    def features(self) -> Sequence[Feature]:
+        types = [each.type for each in (*self.operands, *self.results)]
+        return [each.feature for each in types if isinstance(each, WmmaFragment)]
+
+
+class WmmaTransfer(Wmma, Addressing):
+    """Moves the 16x16 window at a view's origin, unchecked against a global array's extents.
+
+    A pointer also needs `.row` or `.col`, and `stride=`: the elements from one line to the next.
+    """
+
+    order = modifier(_ORDERS, default=None)
+    place = operand(memory_in(Space.GLOBAL, Space.SHARED))
+    stride = option(INDEX)
+
+    def fragment(self) -> WmmaFragment:
+        raise NotImplementedError
+
+    def check(self) -> None:
+        fragment, memory, order = self.fragment(), self.place.type, self.order
+        if fragment.element is not element_of(self.place):
+            raise self.error(f"{memory} does not hold the elements of {fragment}")
+        if isinstance(memory, View):
+            if self.stride or order not in (None, memory.order):
+                raise self.error(f"{memory} gives the order and the stride")
+            order = memory.order
+            if order is Order.STRIDED or (isinstance(memory, Shared) and memory.swizzle):
+                raise self.error(f"takes a row or col view with no swizzle, found {memory}")
+            check_window(self.place, fragment.shape, CHUNK)
+        elif not (order and self.stride):
+            raise self.error("with a pointer it needs .row or .col, and stride=")
+        elif (constant(self.stride) or 0) * fragment.element.bits % (8 * CHUNK):
+            raise self.error(f"its stride must be a multiple of {CHUNK} bytes")
+        if fragment.order not in (None, order):
+            raise self.error(f"memory in {order} order cannot give {fragment}")
+
+    def opcode(self, action: str) -> str:
+        space, element = space_of(self.place.type), self.fragment().element
+        return f"wmma.{action}.sync.aligned.{self.order}.{WMMA_SHAPE}.{space}.{element}"
+
+
+@nv.op("wmma.load")
+class WmmaLoad(WmmaTransfer, Removable):
+    """`%a = nv.wmma.load %view : wmma<a, 16x16xf16, row>` loads A, B or an accumulator.
+
+    It is unchecked against a global array's extents. Given a pointer in place of the view, it
+    needs `.row` or `.col`, and `stride=`: the elements from one line to the next.
+    """
+
+    value = result(WmmaFragment)
+
+    def fragment(self) -> WmmaFragment:
+        return wmma_of(self.value)
+
+    def emit(self, out: Assembler) -> None:
+        assert self.stride
+        role = self.fragment().role
+        opcode = self.opcode(f"load.{'c' if role is Role.ACC else role}")
+        out.emit(opcode, out.registers(self.value), out.address(self.place), self.stride)
+
+
+@nv.op("wmma.store")
+class WmmaStore(WmmaTransfer):
+    """`nv.wmma.store %view, %d` stores an accumulator where `nv.wmma.load` would load it."""
+
+    value = operand(_wmma(Role.ACC))
+
+    def fragment(self) -> WmmaFragment:
+        return wmma_of(self.value)
+
+    def written(self) -> Sequence[Value]:
+        return [self.place]
+
+    def emit(self, out: Assembler) -> None:
+        assert self.stride
+        data = out.registers(self.value)
+        out.emit(self.opcode("store.d"), out.address(self.place), data, self.stride, writes=0)
+
+
+@nv.op("wmma.mma")
+class WmmaMma(Pure, Wmma):
+    """`%d = nv.wmma.mma %a, %b, %c` is `a * b + c` on 16x16 matrices."""
+
+    satfinite = flag("satfinite")
+    a, b, c = (operand(_wmma(role)) for role in Role)
+    d = result(like=c)
+
+    def check(self) -> None:
+        a, b, c = (wmma_of(each).transparent for each in self.operands)
+        if a.element is not b.element:
+            raise self.error(f"A and B must have one type, found {a.element} and {b.element}")
+        if not forms_for(a, b, c.element, None):
+            raise self.error(mismatch(a.element, b.element, c.element).message)
+        if self.satfinite and c.element is not Element.s32:
+            raise self.error("satfinite is for 8-bit integers only")
+
+    def emit(self, out: Assembler) -> None:
+        a, b, c = map(wmma_of, self.operands)
+        inputs = f".{a.element}.{b.element}" * (a.element is not Element.f16)
+        opcode = f"wmma.mma.sync.aligned.{a.order}.{b.order}.{WMMA_SHAPE}"
+        opcode += f".{c.element}{inputs}.{c.element}" + ".satfinite" * self.satfinite
+        out.emit(opcode, *map(out.registers, (self.d, *self.operands)))
+
+
+@nv.op("wmma.cast")
+class WmmaCast(Regroup):
+    """Reads a wmma fragment's registers as other types, or the reverse. Passes use it.
+
+    A kernel that casts to or from a `frag` has all its wmma expanded, so that the layouts agree.
+    """
+
+    sources = operands(WmmaFragment, BITS)
+    values = results(WmmaFragment, BITS)

@@ -1,0 +1,94 @@
+"""Cutting a product's operands into slabs, strips and words.
+
+Whatever its element, an A or B fragment has the same pattern of words. A quad of lanes holds eight
+lines' worth of rows or columns, one to a quad, and its four lanes hold four neighbouring words of
+K. So the words of A and B meet in pairs, and anything done to both alike leaves the product as is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from mmair.builder import Element, Expr, Fragment, Role, Scalar, arith, tile
+from mmair.dialects.fragments import Packing
+from mmair.dialects.tile import TileMma
+from mmair.isa.layouts import Coordinate, mma_atom
+
+INPUTS = Role.A, Role.B
+QUAD = 4
+QUADS = 8
+_STRIP_COLUMNS = 16
+
+
+def oriented(role: Role, line: int, k: int) -> Coordinate:
+    """A row of A or column of B, and a place along K, as (row, column); and back again."""
+    return (k, line) if role is Role.B else (line, k)
+
+
+def quad_depth(fragment: Fragment) -> int:
+    """How much of K a quad holds in one word from each lane."""
+    return fragment.atom.shape[fragment.role is Role.A]
+
+
+def word_type(fragment: Fragment) -> Scalar:
+    return Scalar(Element[f"b{fragment.register_bits}"])
+
+
+def words(operand: Expr) -> list[list[Expr]]:
+    """A lane's words of A or B: for each step along K, one for every eight lines."""
+    held = operand.split(word_type(operand.type))
+    lines = operand.type.shape[operand.type.role is Role.B] // QUADS
+    steps = len(held) // lines
+    if operand.type.role is Role.B:
+        return [held[step::steps] for step in range(steps)]
+    return [held[step * lines : (step + 1) * lines] for step in range(steps)]
+
+
+def from_words(role: Role, element: Element, steps: Sequence[Sequence[Expr]]) -> Expr:
+    """The inverse of `words`."""
+    depth = mma_atom(role, element.bits).shape[role is Role.A]
+    shape = oriented(role, QUADS * len(steps[0]), depth * len(steps))
+    held = [word for each in (zip(*steps) if role is Role.B else steps) for word in each]
+    whole: Expr = arith.bitcast(*held, returns=Fragment(element, role, shape))
+    return whole
+
+
+def window(op: TileMma, role: Role, corner: Coordinate, shape: Coordinate) -> Expr:
+    """A part of A or B, in registers as an instruction would read it."""
+    given, part = Expr(op.operands[role is Role.B]), op.loaded(role).with_shape(*shape)
+    if isinstance(given.type, Fragment):
+        taken = tile.slice(given, *corner, returns=part)
+    else:
+        taken = tile.load(given[corner], returns=part)
+    return tile.shift(taken) if part.packing is Packing.LOW else taken  # type: ignore[no-any-return]
+
+
+def slabs(op: TileMma, depth: int = 0) -> Iterator[tuple[int, Expr, Expr]]:
+    """Each place along K, with that much of A and B. A view is loaded only as it is needed.
+
+    The depth is a multiple of the one given, and two words if it can be, which suits `ldmatrix`.
+    """
+    shape = op.shape
+    depth = math.lcm(depth or 1, math.gcd(shape.k, 2 * quad_depth(op.loaded(Role.A))))
+    for k in range(0, shape.k, depth):
+        a = window(op, Role.A, (0, k), (shape.m, depth))
+        yield k, a, window(op, Role.B, (k, 0), (depth, shape.n))
+
+
+def in_strips(c: Expr, update: Callable[[int, Expr], Expr]) -> Expr:
+    """Update an accumulator a few columns at a time, so that a second sum needs few registers."""
+    rows, columns = c.type.shape
+    strip = c.type.with_shape(rows, math.gcd(columns, _STRIP_COLUMNS))
+    lefts = range(0, columns, strip.shape[1])
+    strips = [update(left, tile.slice(c, 0, left, returns=strip)) for left in lefts]
+    whole: Expr = tile.join(*strips, returns=c.type)
+    return whole
+
+
+def columns_of(b: Expr, left: int, count: int) -> Expr:
+    """Some columns of B, be it a fragment or a view."""
+    if not isinstance(b.type, Fragment):
+        return b[0, left]
+    part: Expr = tile.slice(b, 0, left, returns=b.type.with_shape(b.type.shape[0], count))
+    return part

@@ -1,0 +1,105 @@
+"""Which way a warp's product goes on a target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+
+from mmair.builder import Element, Expr, Role, arith, tile
+from mmair.dialects.fragments import fragment_of
+from mmair.dialects.nv.mma import MmaSync, WarpProduct
+from mmair.dialects.tile import TileMma
+from mmair.isa.mma import MMA_FORMS
+from mmair.isa.targets import Target
+from mmair.passes.patterns import EXPANSIONS, LOWERINGS, Replacement
+from mmair.passes.products.cuda_cores import on_cuda_cores
+from mmair.passes.products.instructions import best_form, by_instructions
+from mmair.passes.products.operands import INPUTS, columns_of, in_strips, window
+from mmair.passes.products.quad_pairs import on_quad_pairs
+from mmair.passes.products.scaling import by_blocks
+from mmair.passes.products.widening import (
+    by_bytes,
+    by_complements,
+    by_widening,
+    widened_product,
+    wider,
+)
+
+
+class Route(Enum):
+    """What a product becomes, in the words of a report, and the function that makes it."""
+
+    INSTRUCTIONS = "smaller mma.sync shapes", by_instructions
+    SCALES = "unscaled products, with the scales applied in f32", by_blocks
+    F16 = "f16 mma.sync on widened operands", by_widening
+    INT8 = "int8 mma.sync on widened operands", by_widening
+    BYTES = "int8 mma.sync on a byte for each bit", by_bytes
+    COMPLEMENTS = "and.popc mma.sync on the operands and their complements", by_complements
+    QUAD_PAIRS = "shuffles and the quad pairs' m8n8k4", on_quad_pairs
+    FMA = "fused multiply-adds on the CUDA cores", on_cuda_cores
+    DP4A = "dp4a on the CUDA cores", on_cuda_cores
+    POPC = "popc on the CUDA cores", on_cuda_cores
+
+    def __init__(self, words: str, build: Callable[[TileMma, Target], Expr]) -> None:
+        self.words = words
+        self.build = build
+
+
+def _has_cores(target: Target, element: Element) -> bool:
+    return any(element in form.inputs and form.is_native(target) for form in MMA_FORMS)
+
+
+def route(op: WarpProduct, target: Target) -> Route:
+    if isinstance(op, TileMma) and op.dp4a:
+        return Route.DP4A
+    element, form = op.multiplied(Role.A).element, best_form(op, target)
+    if form and form.is_native(target):
+        return Route.INSTRUCTIONS
+    if op.scaling:
+        return Route.SCALES
+    if not _has_cores(target, wider(element)):
+        return Route.FMA if element.is_float else Route.POPC if op.popc else Route.DP4A
+    if op.popc:
+        has_and = op.popc == "xor.popc" and _has_cores(target, element)
+        return Route.COMPLEMENTS if has_and else Route.BYTES
+    if wider(element) is not element:
+        return Route.F16 if element.is_float else Route.INT8
+    return Route.INSTRUCTIONS if form else Route.QUAD_PAIRS
+
+
+def _clamped_once(op: TileMma, way: Route) -> Expr:
+    """No product that fits in a warp's reach overflows by itself; only adding C can."""
+    a, b = Expr(op.a), Expr(op.b)
+    if way is not Route.DP4A:
+        a, b = (window(op, role, (0, 0), op.shape.of(role)) for role in INPUTS)
+
+    def update(left: int, strip: Expr) -> Expr:
+        columns, zero = columns_of(b, left, strip.type.shape[1]), tile.zero(returns=strip.type)
+        return arith.add.sat(strip, tile.mma(a, columns, zero, dp4a=op.dp4a))  # type: ignore[no-any-return]
+
+    return in_strips(Expr(op.c), update)
+
+
+@LOWERINGS.on(TileMma)
+def _lower(op: TileMma, target: Target) -> Replacement:
+    if fragment_of(op.c).warpgroup:
+        return None
+    way, form = route(op, target), best_form(op, target)
+    if op.satfinite and not (way is Route.INSTRUCTIONS and form and form.shape.k == op.shape.k):
+        return _clamped_once(op, way)
+    return way.build(op, target)
+
+
+def _expand(way: Route, op: MmaSync, target: Target) -> Replacement:
+    if op.form.runs_inline(target) or route(op, target) is not way:
+        return None
+    if way is Route.F16:
+        # As a tile.mma, kind f8f6f4 could end on Ada's fp8 instructions, which keep fewer bits.
+        return widened_product(*map(Expr, op.operands))
+    scales = {"scale_a": op.scale_a, "scale_b": op.scale_b}
+    return [tile.mma(op.a, op.b, op.c, satfinite=op.satfinite, popc=op.popc, **scales)]
+
+
+for _way in Route:
+    EXPANSIONS.on(MmaSync, into=_way.words)(partial(_expand, _way))

@@ -1,0 +1,129 @@
+"""Block scales: loading them, handing them to instructions, and applying them in f32."""
+
+from __future__ import annotations
+
+from functools import cache, reduce
+
+from mmair.builder import Element, Expr, Role, arith, const, gpu, tile
+from mmair.dialects.scalars import B32, F32, S32
+from mmair.dialects.scales import SCALES_PER_REGISTER, Scales
+from mmair.dialects.tile import LoadScales, TileMma
+from mmair.isa.mma import UE8M0_ONE, MmaForm
+from mmair.isa.targets import Target
+from mmair.passes.lanes import thread_origin
+from mmair.passes.lower_fragments import own_elements
+from mmair.passes.lower_transfers import bounds_test
+from mmair.passes.patterns import LOWERINGS, Replacement
+from mmair.passes.products.operands import (
+    INPUTS,
+    QUAD,
+    QUADS,
+    columns_of,
+    in_strips,
+    oriented,
+    quad_depth,
+    window,
+)
+from mmair.passes.products.widening import widened_product
+
+_UE8M0_NAN = 0xFF
+
+
+@LOWERINGS.on(LoadScales)
+def _load(op: LoadScales, target: Target) -> Replacement:
+    scales = op.value.type
+    assert isinstance(scales, Scales)
+    own = Expr(op.view)[thread_origin(scales.atom)]
+    inside = bounds_test(own)
+
+    def register(line: int, first: int) -> Expr:
+        blocks = range(first, min(first + SCALES_PER_REGISTER, scales.blocks))
+        places = [oriented(scales.role, line, block) for block in blocks]
+        codes = [gpu.load(own[each], mask=inside(each), returns="b8") for each in places]
+        return reduce(arith.or_, [code.to("b32") << 8 * n for n, code in enumerate(codes)])  # type: ignore[no-any-return]
+
+    return [arith.bitcast(*(register(*start) for start in scales.starts), returns=scales)]
+
+
+def _from_block(op: TileMma, role: Role, line: int, block: int) -> Expr:
+    """The register that has a line's scales, with this block's in its lowest byte."""
+    given = op.scale_b if role is Role.B else op.scale_a
+    assert given is not None and isinstance(given.type, Scales)
+    scales = given.type
+    byte = block % SCALES_PER_REGISTER
+    number = scales.starts.index((line - line % scales.lines_per_register, block - byte))
+    return Expr(given).split(B32)[number] >> 8 * byte
+
+
+def scales_at(op: TileMma, form: MmaForm, top: int, left: int, k: int) -> dict[str, Expr]:
+    """The scale operands of one instruction, if it has any. They are ones if the op has none."""
+    if not (form.scale and form.scaling):
+        return {}
+    ones, operands = const(UE8M0_ONE * 0x01010101, B32), {}
+    for role, line, lines in zip(INPUTS, (top, left), form.shape):
+        register = _from_block(op, role, line, k // form.scaling.run) if op.scaling else ones
+        shape = oriented(role, lines, form.scale.blocks)
+        operands[f"scale_{role}"] = register.bitcast(Scales(form.scale.element, role, shape))
+    return operands
+
+
+def _factors(code: Expr, element: Element) -> list[Expr]:
+    """Numbers whose product is the scale in a register's lowest byte.
+
+    Two ue8m0 scales may have a product far outside f32, so each comes as two halves of its power.
+    """
+    if element is not Element.ue8m0:
+        return [code.split(element)[0].to(Element.f32)]
+    biased = code.bitcast(S32) & 0xFF
+    fraction = Element.f32.fraction_bits
+    low, high = (((biased + UE8M0_ONE + up) >> 1 << fraction).bitcast(F32) for up in (0, 1))
+    return [arith.select(biased == _UE8M0_NAN, float("nan"), low), high]
+
+
+def _scaled_block(op: TileMma, block: int, a: Expr, b: Expr, c: Expr) -> Expr:
+    """`c` plus the product of one block of K, scaled."""
+    scaling = op.scaling
+    assert scaling is not None
+    top, left = thread_origin(c.type.atom)
+
+    @cache
+    def factors(role: Role, line: int) -> list[Expr]:
+        # A quad has the scales of column n, and in its first two lanes those of rows n and n + 8.
+        quad, member = (top, line // QUADS % 2) if role is Role.A else (left + line % QUADS, 0)
+        code = gpu.shuffle.idx(_from_block(op, role, line, block), quad * QUAD + member)
+        # One's larger half goes with the other's smaller, which keeps both products finite.
+        return _factors(code, scaling.element)[:: 1 if role is Role.A else -1]
+
+    def update(first: int, strip: Expr) -> Expr:
+        columns, zero = columns_of(b, first, strip.type.shape[1]), tile.zero(returns=strip.type)
+        # Ada's own fp8 instructions would keep fewer bits of the sum than the scaled ones do.
+        plain = widened_product(a, columns, zero)
+        sums = own_elements(strip)
+        for (row, column), partial in own_elements(plain).items():
+            *others, last = map(arith.mul, factors(Role.A, row), factors(Role.B, first + column))
+            sums[row, column] = arith.fma(
+                reduce(arith.mul, others, partial), last, sums[row, column]
+            )
+        return arith.pack(*sums.values(), returns=strip.type)  # type: ignore[no-any-return]
+
+    return in_strips(c, update)
+
+
+def by_blocks(op: TileMma, target: Target) -> Expr:
+    scaling, shape, total = op.scaling, op.shape, Expr(op.c)
+    assert scaling is not None
+    depth = max(scaling.run, quad_depth(op.loaded(Role.A)))
+    shared_by = depth // scaling.run
+    for k in range(0, shape.k, depth):
+        a, b = (
+            window(op, Role.A, (0, k), (shape.m, depth)),
+            window(op, Role.B, (k, 0), (depth, shape.n)),
+        )
+        for part in range(shared_by):
+            own = a
+            if shared_by > 1:
+                # NVFP4's blocks each lie in half of a quad. e2m1 is finite, so zeros mask the rest.
+                is_mine = gpu.thread_id() % QUAD * shared_by // QUAD == part
+                own = arith.select(is_mine, a, tile.zero(returns=a.type))
+            total = _scaled_block(op, k // scaling.run + part, own, b, total)
+    return total

@@ -67,8 +67,8 @@ def _emit_product(
 ) -> None:
     d, *given = operands
     inputs = []
-    for operand, matrix in zip(given, (product.a, product.b, product.c)):
-        count = copies if copies and matrix is not product.c else matrix.registers
+    for role, operand, matrix in zip(Role, given, (product.a, product.b, product.c)):
+        count = copies if copies and role is not Role.ACC else matrix.registers
         type = (
             TYPES[matrix.element.name]
             if matrix.element.bits >= 32 and matrix.element.is_float

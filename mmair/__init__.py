@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from mmair.dialects.builtin import Module, load, parse
     from mmair.isa.kinds import MmaKind
     from mmair.isa.matrix_moves import LdMatrixForm
+    from mmair.isa.precision import MathPrecision
+    from mmair.kernels.generate import gemm
+    from mmair.kernels.matmul import matmul
+    from mmair.kernels.operands import Packed
+    from mmair.kernels.problem import Schedule
     from mmair.runtime import Kernel, TensorMap
     from mmair.runtime.compiling import compile
     from mmair.runtime.packing import pack, unpack
@@ -27,11 +32,16 @@ if TYPE_CHECKING:
 _HOMES = {
     "Kernel": "runtime",
     "LdMatrixForm": "isa.matrix_moves",
+    "MathPrecision": "isa.precision",
     "MmaKind": "isa.kinds",
     "Module": "dialects.builtin",
+    "Packed": "kernels.operands",
+    "Schedule": "kernels.problem",
     "TensorMap": "runtime",
     "compile": "runtime.compiling",
+    "gemm": "kernels.generate",
     "load": "dialects.builtin",
+    "matmul": "kernels.matmul",
     "pack": "runtime.packing",
     "parse": "dialects.builtin",
     "unpack": "runtime.packing",
@@ -43,15 +53,20 @@ __all__ = [
     "Kernel",
     "KernelFault",
     "LdMatrixForm",
+    "MathPrecision",
     "MmaKind",
     "MmairError",
     "Module",
+    "Packed",
     "ParseError",
+    "Schedule",
     "TargetError",
     "TensorMap",
     "VerifyError",
     "compile",
+    "gemm",
     "load",
+    "matmul",
     "pack",
     "parse",
     "unpack",

@@ -21,6 +21,9 @@ REGISTER_FILE = 65536
 DEFAULT_SHARED_BYTES = 48 * 1024
 """The shared memory that a block gets without opting in to more."""
 
+MULTIPROCESSORS = "SMS"
+"""What a kernel's default grid calls the number of them on the card."""
+
 PtxVersion = tuple[int, int]
 
 

@@ -44,6 +44,8 @@ class Array:
     """The stream on which its owner orders work, if it has one."""
     writable: bool = True
     owner: Any = field(default=None, repr=False)
+    origin: object = field(factory=object, repr=False)
+    """The same in every view of one description."""
 
     @property
     def element(self) -> Element | None:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from mmair.runtime.driver import Gpu
 
 SIMULATED_TARGET = TARGETS["sm_90a"]
+SIMULATED_MULTIPROCESSORS = 132
+"""An H100's, so that the simulator is given the schedules that the card would be."""
 
 
 def present_gpu() -> Gpu | None:
@@ -63,6 +65,10 @@ def require_gpu(arrays: Iterable[Array] = ()) -> Gpu:
 def best_target(gpu: Gpu | None) -> Target:
     """What to compile for when the user names no target."""
     return gpu.target if gpu else SIMULATED_TARGET
+
+
+def multiprocessors(gpu: Gpu | None) -> int:
+    return gpu.multiprocessors if gpu else SIMULATED_MULTIPROCESSORS
 
 
 @functools.cache

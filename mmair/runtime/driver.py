@@ -119,12 +119,15 @@ class Gpu:
             except CudaAPIError as error:
                 raise failure(error.code, f"allocating {shape} {dtype} on {self}") from None
 
-    def copy(self, destination: int, source: int, size: int, stream: int) -> None:
-        """Copy to or from the host after the stream's other work, and wait for it."""
+    def copy(
+        self, destination: int, source: int, size: int, stream: int, wait: bool = True
+    ) -> None:
+        """Copy after the stream's other work. A copy to or from the host must `wait`."""
         with self.current():
             if size:
                 call(cu.cuMemcpyAsync, destination, source, size, stream)
-            call(cu.cuStreamSynchronize, stream)
+            if wait:
+                call(cu.cuStreamSynchronize, stream)
 
     def synchronize(self) -> None:
         """Wait for all the card's work. A kernel's fault is raised here."""

@@ -15,8 +15,9 @@ from attrs import evolve
 from mmair.emit.program import ArrayParam, Expansion, Param, Program, ScalarParam, TensorMapParam
 from mmair.errors import ArgumentError, listing
 from mmair.isa.swizzle import CHUNK
+from mmair.isa.targets import MULTIPROCESSORS
 from mmair.runtime import ptxas
-from mmair.runtime.devices import choose_gpu, require_gpu
+from mmair.runtime.devices import choose_gpu, multiprocessors, require_gpu
 from mmair.runtime.entry import RawParam, read_entry
 from mmair.runtime.geometry import Dims, Geometry, Request, resolve
 from mmair.runtime.registry import register
@@ -125,10 +126,12 @@ class Kernel:
         """Check and pack device arrays and numbers once. Calling the result launches them."""
         from mmair.runtime.launch import BoundKernel, prepare
 
-        binding, geometry = self._bind(args, Request(grid, block, shared, cluster))
+        binding = self._bind(args)
         if on_host := [each.name for each in binding.operands if each.array.ordinal is None]:
             raise ArgumentError(f"bind takes device arrays: upload {listing(on_host, 'and')}")
-        function = self._load(require_gpu([each.array for each in binding.operands]))
+        gpu = require_gpu([each.array for each in binding.operands])
+        geometry = self._resolve(Request(grid, block, shared, cluster), binding, gpu)
+        function = self._load(gpu)
         return BoundKernel(
             None if geometry.is_empty else prepare(function, binding, geometry), args
         )
@@ -146,20 +149,27 @@ class Kernel:
         one_cluster = evolve(geometry, grid=geometry.cluster or (1, 1, 1))
         return self._load(gpu or require_gpu()).max_active_clusters(one_cluster)
 
-    def _bind(self, args: Sequence[Any], request: Request) -> tuple[Binding, Geometry]:
+    def _bind(
+        self,
+        args: Sequence[Any],
+    ) -> Binding:
         from mmair.runtime.binding import bind
 
-        binding = bind(self.entry, self.program.params if self.program else None, args)
-        return binding, resolve(request, self.entry, self.program, binding.extents)
+        return bind(self.entry, self.program.params if self.program else None, args)
+
+    def _resolve(self, request: Request, binding: Binding, gpu: Gpu | None) -> Geometry:
+        extents = {MULTIPROCESSORS: multiprocessors(gpu), **binding.extents}
+        return resolve(request, self.entry, self.program, extents)
 
     def _launch(self, args: Sequence[Any], options: tuple[Any, ...], stream: Any) -> Report | None:
         request = Request(*options)
         device, simulator_options = request.device, request.simulator_options
         if simulator_options and device == "gpu":
             raise ArgumentError(f"only the simulator takes {listing(simulator_options, 'and')}")
-        binding, geometry = self._bind(args, request)
+        binding = self._bind(args)
         arrays = [operand.array for operand in binding.operands]
         gpu = choose_gpu(device or ("sim" if simulator_options else None), arrays)
+        geometry = self._resolve(request, binding, gpu)
         if geometry.is_empty:
             return None
         if gpu is None:

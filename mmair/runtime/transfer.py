@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from attrs import evolve
 from numpy.typing import NDArray
 
 from mmair.errors import ArgumentError
+from mmair.isa.swizzle import CHUNK
 from mmair.runtime.arrays import DEFAULT_STREAM, Array, describe, dtype_of, is_torch
 from mmair.runtime.devices import require_gpu
 
@@ -18,23 +20,46 @@ if TYPE_CHECKING:
     from mmair.runtime.driver import Gpu
 
 
-def empty(like: Any, shape: Sequence[int], dtype: Any) -> Any:
-    """A row-major array of the same library as `like`, on its device and stream.
+def allocator(like: Array, shape: Sequence[int], dtype: Any) -> Callable[[Any], Any]:
+    """A function that makes a row-major array on the device and stream of one like this one.
 
-    Libraries other than NumPy, torch and CuPy get a numba device array.
+    It is of the same library. Libraries other than NumPy, torch and CuPy get a numba device array.
     """
-    owner, dtype = like.owner if isinstance(like, Array) else like, dtype_of(dtype)
-    if is_torch(owner):
-        if not hasattr(sys.modules["torch"], dtype.name):
+    shape, dtype = tuple(shape), dtype_of(dtype)
+    if is_torch(like.owner):
+        if (kind := getattr(sys.modules["torch"], dtype.name, None)) is None:
             raise ArgumentError(f"torch has no dtype {dtype}")
-        return owner.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
-    if "cupy" in sys.modules and isinstance(owner, sys.modules["cupy"].ndarray):
-        with owner.device:
-            return sys.modules["cupy"].empty(shape, dtype)
+        return lambda owner: owner.new_empty(shape, dtype=kind)
+    if "cupy" in sys.modules and isinstance(like.owner, sys.modules["cupy"].ndarray):
+
+        def in_cupy(owner: Any) -> Any:
+            with owner.device:
+                return sys.modules["cupy"].empty(shape, dtype)
+
+        return in_cupy
+    if like.ordinal is None:
+        return lambda _: np.empty(shape, dtype)
+    gpu, stream = require_gpu([like]), like.stream or DEFAULT_STREAM
+    return lambda _: gpu.allocate(shape, dtype, stream)
+
+
+def empty(like: Any, shape: Sequence[int], dtype: Any) -> Any:
+    """A row-major array of the same library as `like`, on its device and stream."""
     array = describe(like)
+    return allocator(array, shape, dtype)(array.owner)
+
+
+def snapshot(array: Array) -> Array:
+    """A copy on the same device and stream, with the same strides and alignment."""
+    low, high = array.span
+    lead = low % CHUNK
+    copy = describe(empty(array, [lead + high - low], np.uint8))
     if array.ordinal is None:
-        return np.empty(shape, dtype)
-    return require_gpu([array]).allocate(tuple(shape), dtype, array.stream or DEFAULT_STREAM)
+        ctypes.memmove(copy.address + lead, low, high - low)
+    else:
+        stream = array.stream or DEFAULT_STREAM
+        require_gpu([array]).copy(copy.address + lead, low, high - low, stream, wait=False)
+    return copy.view(array.shape, array.strides, lead + array.address - low, array.dtype)
 
 
 def upload(host: Any, gpu: Gpu | None = None) -> Any:

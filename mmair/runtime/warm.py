@@ -37,6 +37,9 @@ def fingerprint(args: Sequence[Any], align: int = CHUNK) -> tuple[list[object], 
             address = arg.data_ptr()
             key += arg.shape, arg.stride(), arg.dtype, arg.get_device(), address % align
             values.append(address)
+        elif arg is None:
+            key.append(None)
+            values.append(0)
         elif kind in _NUMBER_TYPES:
             key.append(kind)
             values.append(arg)
@@ -48,8 +51,6 @@ def fingerprint(args: Sequence[Any], align: int = CHUNK) -> tuple[list[object], 
 
 
 def _fingerprint_other(arg: Any, align: int) -> tuple[list[object], Any]:
-    if arg is None:
-        return [None], 0
     if isinstance(arg, _PLAIN_VALUES):
         return [type(arg)], arg
     if isinstance(arg, TensorMap):

@@ -12,7 +12,7 @@ from mmair.dialects.threads import PerThread, check_threads
 from mmair.dialects.views import Global, Mapped, Pointer, Space, View
 from mmair.errors import listing
 from mmair.ir import Dialect, Pure, attribute, modifier, result
-from mmair.isa.targets import MAX_CLUSTER, MAX_THREADS, WARP, WARPGROUP, Feature
+from mmair.isa.targets import MAX_CLUSTER, MAX_THREADS, MULTIPROCESSORS, WARP, WARPGROUP, Feature
 
 gpu = Dialect("gpu")
 
@@ -23,7 +23,7 @@ class KernelOp(Function):
 
     `cluster` groups that many blocks along x. `resident` asks ptxas to fit that many blocks on a
     multiprocessor. `grid = "M/128, N/128"` is the default grid, from the parameters' named
-    extents; its divisions round up.
+    extents; its divisions round up. `SMS` is the number of multiprocessors.
     """
 
     threads = attribute(int)
@@ -36,6 +36,7 @@ class KernelOp(Function):
             return None
         views = [each.type for each in self.parameters if isinstance(each.type, View)]
         names = {extent for view in views for extent in view.shape if isinstance(extent, str)}
+        names.add(MULTIPROCESSORS)
         axes: list[tuple[Extent, int]] = []
         for term in self.grid.replace(" ", "").split(","):
             match = re.fullmatch(r"(?:([1-9][0-9]{0,8})|(\w+))(?:/([1-9][0-9]{0,8}))?", term)

@@ -1,0 +1,216 @@
+"""The arguments of one call of `matmul`, checked and then handed to the planner."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from attrs import evolve
+
+from mmair.builder import Element
+from mmair.errors import ArgumentError
+from mmair.isa.kinds import MmaKind
+from mmair.isa.precision import MathPrecision
+from mmair.kernels import operands
+from mmair.kernels.generate import result_element
+from mmair.kernels.operands import Operand, Packed, broadcast, number_type, transposed, with_axis
+from mmair.kernels.planning import Planner, Request
+from mmair.kernels.problem import Schedule
+from mmair.kernels.sequence import Factor, Launches
+from mmair.runtime.arrays import Array, describe
+from mmair.runtime.transfer import snapshot
+
+ARRAYS = ("a", "b", "out", "c", "bias", "scales")
+_MAX_EXTENT = 2**31 - 2**16
+"""Kernels count in 32 bits, and a tile or a stage ahead of it must still be counted."""
+
+
+class Options(NamedTuple):
+    """The arguments of `matmul` that are neither arrays nor factors."""
+
+    precision: Any
+    out_dtype: Any
+    arch: Any
+    device: Any
+    activation: Any
+    epilogue: Any
+    group_size: Any
+    kind: Any
+    fast_accumulation: Any
+    three_products: Any
+    schedule: Any
+
+
+def data_of(given: Any) -> Any:
+    return given.data if type(given) is Packed else given
+
+
+class Call:
+    """The arguments of one call, checked against each other."""
+
+    def __init__(self, given: dict[str, Any], factors: tuple[Any, ...], options: Options) -> None:
+        self.given, self.options, self.overlaps = given, options, False
+        for name, factor in zip(("alpha", "beta"), factors):
+            if factor is not None and not isinstance(factor, numbers.Real):
+                raise ArgumentError(f"{name} must be a real number, not {factor!r}")
+        self.factors = [None if each is None else float(each) for each in factors]
+        # Each name gets a description of its own, even where two name one array.
+        self.arrays = {
+            n: evolve(describe(data_of(each), f"'{n}'"), origin=object())
+            for n, each in given.items()
+        }
+        self.kind = None if options.kind is None else MmaKind.parse(options.kind)
+        a, b = self._operands()
+        self._check_shapes(a, b)
+        self._check_types(a, b)
+
+    def _operands(self) -> tuple[Operand, Operand]:
+        a, b = (
+            Operand.of(
+                evolve(given, data=self.arrays[name])
+                if type(given) is Packed
+                else self.arrays[name],
+                name,
+            )
+            for name, given in (("a", self.given["a"]), ("b", self.given["b"]))
+        )
+        return a, b
+
+    def _check_shapes(self, a: Operand, b: Operand) -> None:
+        shapes = f"'a' has shape {self.arrays['a'].shape} and 'b' {self.arrays['b'].shape}"
+        if a.length != b.length:
+            raise ArgumentError(f"K is {a.length} in 'a' but {b.length} in 'b': {shapes}")
+        try:
+            self.batch = np.broadcast_shapes(a.array.shape[:-2], b.array.shape[:-2])
+        except ValueError:
+            raise ArgumentError(f"the batches do not match: {shapes}") from None
+        self.shape = (*self.batch, *a.array.shape[-2:-1], *b.array.shape[-2:-1])
+        if max(a.length, *self.shape, 0) > _MAX_EXTENT:
+            raise ArgumentError(f"an extent is at most {_MAX_EXTENT}: {shapes}")
+        if out := self.arrays.get("out"):
+            if out.shape != self.shape:
+                raise ArgumentError(f"'out' has shape {out.shape}, but the product {self.shape}")
+            if not out.writable or (
+                out.size and any(n > 1 and not s for n, s in zip(out.shape, out.strides))
+            ):
+                raise ArgumentError("'out' is read-only or broadcast, so it cannot be written")
+        self.group = 0
+        if scales := self.arrays.get("scales"):
+            if len(scales.shape) < 2 or len(b.array.shape) < 2:
+                raise ArgumentError(f"'scales' is [K / group_size, N], not {scales.shape}")
+            groups = scales.shape[-2]
+            self.group = self.options.group_size or max(b.length // max(groups, 1), 1)
+            if (
+                type(self.group) is not int
+                or self.group < 1
+                or groups != -(-b.length // self.group)
+            ):
+                raise ArgumentError(
+                    f"'scales' has {groups} rows, which groups of {self.group} do not make of "
+                    f"K = {b.length}; give group_size= if the last group is short"
+                )
+
+    def _check_types(self, a: Operand, b: Operand) -> None:
+        options = self.options
+        self.precision = (
+            operands.implied_precision(a.element, b.element)
+            if options.precision is None
+            else MathPrecision.named(options.precision)
+        )
+        asked = self.precision
+        if options.three_products:
+            if (asked, a.element, b.element) != (MathPrecision.F32, Element.f32, Element.f32):
+                raise ArgumentError(f"three_products multiplies float32 in f32, not in {asked}")
+            self.precision = MathPrecision.Tf32
+        self.elements = (
+            operands.multiplied_as(a, self.precision, "a"),
+            operands.multiplied_as(b, self.precision, "b"),
+        )
+        if "scales" in self.arrays and not operands.is_weighted(self.elements[0], b.element):
+            raise ArgumentError(
+                f"scales are for f16 or bf16 times 4-bit weights, not {a.element} times {b.element}"
+            )
+        for name in self.arrays.keys() & {"c", "bias", "scales"}:
+            if number_type(self.arrays[name], name).bits < 8:
+                raise ArgumentError(
+                    f"'{name}' must have whole bytes, not {self.arrays[name].dtype}"
+                )
+        self.result = operands.default_result(a.element, b.element, asked)
+        if options.out_dtype is not None:
+            self.result = result_element(options.out_dtype)
+        if out := self.arrays.get("out"):
+            if options.out_dtype is not None and result_element(out.dtype) is not self.result:
+                raise ArgumentError(
+                    f"'out' holds {out.dtype}, but out_dtype is {self.result.dtype}"
+                )
+            self.result = result_element(out.dtype)
+
+    @property
+    def c_is_like_out(self) -> bool:
+        """Then they may be one array, as each element is read only by the thread that writes it."""
+        c, out = self.arrays.get("c"), self.arrays.get("out")
+        return bool(
+            c and out and (c.shape, c.strides, c.dtype) == (out.shape, out.strides, out.dtype)
+        )
+
+    def slots(self) -> list[Any]:
+        return [*map(self.arrays.get, ARRAYS), *self.factors]
+
+    def run(self, launches: Launches) -> Any:
+        """Launch everything, and give the array that will hold the result."""
+        out = self.arrays.get("out") or launches.allocate(self.shape, self.result)
+        if not out.size:
+            return out.owner
+        for name, each in self.arrays.items():
+            is_out = name == "out" or (
+                name == "c" and self.c_is_like_out and each.address == out.address
+            )
+            if not is_out and each.may_overlap(out):
+                self.arrays[name], self.overlaps = snapshot(each), True
+        a, b = self._operands()
+        request = self._request()
+        for stack in operands.stacks(self._aligned(a, b, out), shared=("b", "scales")):
+            planner = Planner(launches, request, stack)
+            planner.multiply(evolve(a, array=stack["a"]), evolve(b, array=stack["b"]))
+        return out.owner
+
+    def _aligned(self, a: Operand, b: Operand, out: Array) -> dict[str, Array]:
+        """Every array with the batch's axes and two more. A vector is a matrix of one line."""
+        outputs: dict[str, Array] = {
+            n: broadcast(self.arrays[n], self.shape, n) for n in ("c", "bias") if n in self.arrays
+        }
+        outputs["out"] = out
+        inputs = {"a": a.array, "b": b.array}
+        for name, axis in (("b", -1), ("a", -2)):
+            if len(inputs[name].shape) == 1:
+                inputs[name] = with_axis(inputs[name], -2)
+                outputs = {each: with_axis(array, axis) for each, array in outputs.items()}
+        inputs = {
+            n: broadcast(each, (*self.batch, *each.shape[-2:]), n) for n, each in inputs.items()
+        }
+        if scales := self.arrays.get("scales"):
+            shape = *self.batch, scales.shape[-2], inputs["b"].shape[-2]
+            inputs["scales"] = transposed(broadcast(scales, shape, "scales"))
+        return inputs | outputs
+
+    def _request(self) -> Request:
+        options = self.options
+        alpha, beta = (
+            None if each is None else Factor(len(ARRAYS) + n) for n, each in enumerate(self.factors)
+        )
+        if not isinstance(options.schedule, Schedule | None):
+            raise ArgumentError(f"schedule must be a Schedule, not {options.schedule!r}")
+        return Request(
+            self.precision,
+            self.elements,
+            alpha,
+            beta,
+            options.activation,
+            options.epilogue,
+            self.group,
+            self.kind,
+            bool(options.fast_accumulation),
+            bool(options.three_products),
+            lambda ranking: options.schedule or ranking[0],
+        )

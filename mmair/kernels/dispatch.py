@@ -1,0 +1,119 @@
+"""Where a product runs: again as before, on the GPU that holds it, or from the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from mmair.errors import ArgumentError, listing
+from mmair.isa.targets import Target
+from mmair.kernels.call import ARRAYS, Call, Options, data_of
+from mmair.kernels.generate import check_options
+from mmair.kernels.operands import Packed
+from mmair.kernels.sequence import Launches
+from mmair.runtime.arrays import Array, describe
+from mmair.runtime.cache import caching
+from mmair.runtime.devices import best_target, choose_gpu
+from mmair.runtime.transfer import download, empty, upload
+from mmair.runtime.warm import REMEMBERED_LAUNCHES, fingerprint
+
+_warm: dict[Hashable, Callable[[Any, list[Any]], Any]] = {}
+"""For each kind of call on device arrays, what repeats it, or gives None if it cannot."""
+
+
+def dispatch(arguments: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+    """`arguments` are the `ARRAYS`, then alpha and beta. `options` are the fields of `Options`."""
+    if _warm:
+        try:
+            key, slots = _fingerprint(arguments)
+            repeat = _warm[options, *key]
+        except (KeyError, TypeError, RuntimeError, ArgumentError):
+            pass
+        else:
+            if (result := repeat(arguments, slots)) is not None:
+                return result
+    return _first_time(arguments, Options(*options))
+
+
+def _fingerprint(arguments: tuple[Any, ...]) -> tuple[list[object], list[Any]]:
+    a, b, *rest = arguments
+    if type(a) is not Packed and type(b) is not Packed:
+        return fingerprint(arguments)
+    key, slots = fingerprint([*map(data_of, (a, b)), *rest])
+    return key + [type(each) is Packed and (each.dtype, each.count) for each in (a, b)], slots
+
+
+def _first_time(arguments: tuple[Any, ...], options: Options) -> Any:
+    given = {
+        name: each
+        for name, each in zip(ARRAYS, arguments)
+        if each is not None or name in ("a", "b")
+    }
+    arrays = {name: describe(data_of(each), f"'{name}'") for name, each in given.items()}
+    places = {name: each.ordinal for name, each in arrays.items()}
+    if None in places.values() and len(set(places.values())) > 1:
+        found = [
+            f"'{n}' on {'the host' if at is None else f'GPU {at}'}" for n, at in places.items()
+        ]
+        raise ArgumentError(f"the arrays must be on one device: found {listing(found, 'and')}")
+    call = Call(given, arguments[len(ARRAYS) :], options)
+    gpu = choose_gpu(options.device, arrays.values())
+    target = best_target(gpu) if options.arch is None else Target.named(options.arch)
+    check_options(call.precision, target, call.kind, options.activation)
+    if places["a"] is None:
+        return _from_host(call, gpu, target, like=data_of(given["a"]))
+    launches = Launches(gpu, target, call.slots(), call.arrays["a"])
+    result = call.run(launches)
+    if caching() and not call.overlaps:
+        _remember(arguments, options, call, launches)
+    return result
+
+
+def _from_host(call: Call, gpu: Any, target: Target, like: Any) -> Any:
+    """Operands travel once, whatever number of kernels read them."""
+
+    def moved(array: Array) -> Array:
+        if gpu is not None:
+            return describe(upload(array, gpu))
+        if array.dtype.isnative and array.numpy().flags.aligned:
+            return array
+        return describe(array.numpy().astype(array.dtype.newbyteorder("=")))
+
+    out = call.given.get("out")
+    out = empty(like, call.shape, call.result) if out is None else out
+    destination = describe(out)
+    in_place = gpu is None and moved(destination) is destination
+    call.arrays = {name: moved(each) for name, each in call.arrays.items() if name != "out"}
+    call.arrays |= {"out": destination} if in_place else {}
+    computed = call.run(Launches(gpu, target, call.slots(), call.arrays["a"]))
+    if not in_place:
+        destination.numpy()[...] = download(computed)
+    return out
+
+
+def _remember(arguments: tuple[Any, ...], options: Options, call: Call, launches: Launches) -> None:
+    repeat = launches.repeater()
+    reach = {
+        ARRAYS.index(name): [end - each.address for end in each.span]
+        for name, each in call.arrays.items()
+    }
+    low, high = reach.pop(ARRAYS.index("out"), (0, 0))
+    same_as_out = ARRAYS.index("c") if call.c_is_like_out else None
+
+    def allocating(arguments: Any, slots: list[Any]) -> Any:
+        return repeat(data_of(arguments[0]), slots)[0]
+
+    def in_place(arguments: Any, slots: list[Any]) -> Any:
+        start = slots[2]
+        for slot, (below, above) in reach.items():
+            meets = slots[slot] + below < start + high and start + low < slots[slot] + above
+            if meets and (slot != same_as_out or slots[slot] != start):
+                return None
+        repeat(data_of(arguments[0]), slots)
+        return arguments[2]
+
+    if len(_warm) >= REMEMBERED_LAUNCHES:
+        _warm.clear()
+    _warm[tuple(options), *_fingerprint(arguments)[0]] = (
+        in_place if "out" in call.given else allocating
+    )

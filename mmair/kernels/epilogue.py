@@ -1,0 +1,122 @@
+"""From a tile's sums to the elements of D. Every GEMM kernel ends with this."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mmair.builder import Element, Expr, Fragment, Order, Scalar, arith, tile
+from mmair.errors import ArgumentError
+from mmair.kernels.activations import ACTIVATIONS, round_to_integer
+from mmair.kernels.problem import Epilogue, Storage
+from mmair.kernels.work import member
+
+COUNTS = Storage(Element.s32, Order.STRIDED, align=0)
+
+
+def _addends(epilogue: Epilogue) -> dict[str, Storage]:
+    counts = dict.fromkeys(["a_counts", "b_counts"], COUNTS) if epilogue.counted else {}
+    given = {"C": epilogue.c, "bias": epilogue.bias}
+    return {name: storage for name, storage in given.items() if storage} | counts
+
+
+def working_type(epilogue: Epilogue, sums: Element) -> Element:
+    """f32, unless that would lose digits which the sums have and the result keeps."""
+    result = epilogue.result.element
+    is_exact = sums.is_integer and (result.is_integer or result is Element.f64)
+    return Element.f64 if is_exact or sums is Element.f64 else Element.f32
+
+
+def epilogue_parameters(
+    epilogue: Epilogue, sums: Element, shape: tuple[str, ...]
+) -> dict[str, Any]:
+    """The parameters that follow D."""
+    factors = ["alpha"] * epilogue.scaled + ["beta"] * bool(epilogue.c)
+    views = {name: storage.view(shape) for name, storage in _addends(epilogue).items()}
+    return views | dict.fromkeys(factors, Scalar(working_type(epilogue, sums)))
+
+
+def pieces(sums: Expr, rows: int, columns: int) -> Iterator[tuple[int, int, Expr]]:
+    """A fragment a piece at a time, which bounds the registers that finishing it takes."""
+    for top in range(0, sums.type.shape[0], rows):
+        for left in range(0, sums.type.shape[1], columns):
+            yield (
+                top,
+                left,
+                tile.slice(sums, top, left, returns=sums.type.with_shape(rows, columns)),
+            )
+
+
+def finish(
+    epilogue: Epilogue,
+    given: Mapping[str, Expr],
+    sums: Expr,
+    layer: Expr | None,
+    top: Expr,
+    left: Expr,
+) -> Expr:
+    """The part of D whose corner is at (top, left), from its sums."""
+
+    def addend(name: str, element: Element) -> Expr:
+        view = member(given[name], layer)[top, left]
+        loaded: Expr = tile.load(view, returns=sums.type.with_element(view.element))
+        return loaded.to(element)
+
+    value, working = sums, working_type(epilogue, sums.element)
+    if epilogue.counted:
+        value = (
+            addend("a_counts", value.element) - value + (addend("b_counts", value.element) - value)
+        )
+    if epilogue.scaled:
+        value = value.to(working) * given["alpha"]
+    if epilogue.c:
+        value = arith.fma(addend("C", working), given["beta"], value.to(working))
+    if epilogue.bias:
+        value = value.to(working) + addend("bias", working)
+    if epilogue.activation:
+        value = ACTIVATIONS[epilogue.activation](value.to(working))
+    if epilogue.custom:
+        value = _customize(epilogue, value.to(working), top, left)
+    return _narrow(value, epilogue.result.element)
+
+
+def _customize(epilogue: Epilogue, value: Expr, top: Expr, left: Expr) -> Expr:
+    assert epilogue.custom is not None
+    indices = value.type.with_element(Element.s32)
+    place = [tile.index.row(returns=indices) + top, tile.index.col(returns=indices) + left]
+    parameters = inspect.signature(epilogue.custom).parameters.values()
+    wants_place = sum(each.default is each.empty for each in parameters) > 1
+    made = epilogue.custom(value, *(place[::-1] if epilogue.transposed else place) * wants_place)
+    is_fragment = isinstance(made, Expr) and isinstance(made.type, Fragment)
+    if not is_fragment or made.type.layout != value.type.layout:
+        raise ArgumentError(f"an epilogue must return a fragment like {value.type}, not {made!r}")
+    return made
+
+
+def _narrow(value: Expr, result: Element) -> Expr:
+    """To the nearest value of the result's type. Integers saturate, as narrow floats do."""
+    given = value.element
+    if result.is_integer and given.is_float:
+        return round_to_integer(value).to(result)
+    if result.is_integer and result.smallest > given.smallest:
+        value = arith.max(value, int(result.smallest))
+    if result.is_integer and result.largest < given.largest:
+        value = arith.min(value, int(result.largest))
+    return value.to(result)
+
+
+def store_directly(
+    epilogue: Epilogue,
+    given: Mapping[str, Expr],
+    sums: Expr,
+    layer: Expr | None,
+    top: Expr,
+    left: Expr,
+) -> None:
+    """Finish a fragment and store it from the registers, whatever D's strides are."""
+    result = given["D"] if layer is None else given["D"][layer]
+    corner = result[top, left]
+    for down, across, piece in pieces(sums, max(sums.type.atom.shape[0], 16), 8):
+        value = finish(epilogue, given, piece, layer, top + down, left + across)
+        tile.store(corner[down, across], value)

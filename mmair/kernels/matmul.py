@@ -1,0 +1,63 @@
+"""`mmair.matmul`: the product of whatever arrays people have."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from mmair.builder import Expr
+from mmair.errors import ArgumentError
+from mmair.isa.kinds import MmaKind
+from mmair.isa.precision import MathPrecision
+from mmair.isa.targets import Target
+from mmair.kernels.dispatch import dispatch
+from mmair.kernels.problem import Schedule
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    precision: str | MathPrecision | None = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    arch: str | Target | None = None,
+    device: str | None = None,
+    *,
+    alpha: float | None = None,
+    beta: float | None = None,
+    c: Any = None,
+    bias: Any = None,
+    activation: str | None = None,
+    epilogue: Callable[..., Expr] | None = None,
+    scales: Any = None,
+    group_size: int | None = None,
+    kind: MmaKind | str | None = None,
+    fast_accumulation: bool = False,
+    three_products: bool = False,
+    schedule: Schedule | None = None,
+) -> Any:
+    """`activation(alpha * a @ b + beta * c + bias)`, with NumPy's rules for shapes.
+
+    The result is `out`, or a new array of `a`'s kind. `precision` follows the operands' types if it
+    is left out. `scales` is [K / group_size, N], for 4-bit weights in `b`. `epilogue` takes the
+    result as a fragment, and perhaps its rows and columns, and builds on it.
+
+    `fast_accumulation` leaves fp8 sums in the tensor core's few bits. `three_products` makes an f32
+    product from three tf32 ones.
+    """
+    options = (
+        precision, out_dtype, arch, device, activation, epilogue, group_size, kind,
+        fast_accumulation, three_products, schedule,
+    )  # fmt: skip
+    if beta is not None and c is None and beta != 0:
+        raise ArgumentError("beta scales c, so it needs c=")
+    # As in BLAS, a beta of zero keeps NaNs in c out of the result.
+    c, beta = (None, None) if c is None or beta == 0 else (c, 1.0 if beta is None else beta)
+    arguments = a, b, out, c, bias, scales, alpha, beta
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        from mmair.kernels import torch_op
+
+        return torch_op.trace(arguments, options)
+    return dispatch(arguments, options)

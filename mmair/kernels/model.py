@@ -1,0 +1,123 @@
+"""Choosing a schedule from a product's shape.
+
+The rates are an H100's, from its published figures. They rank schedules, and predict no time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from attrs import evolve
+
+from mmair.builder import Element, Order
+from mmair.errors import ArgumentError
+from mmair.isa.targets import Feature, Target
+from mmair.kernels import hopper, multistage
+from mmair.kernels.problem import Problem, Schedule
+
+# In bytes a cycle: for the whole card, or for one multiprocessor.
+_MEMORY, _L2, _L2_TO_ONE, _SHARED = 1700, 3200, 64, 128
+# In cycles.
+_FILL, _LAUNCH = 700, 4000
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+_THIN = 64
+_LEAST_STEPS = 4
+"""A shorter run of K does not pay for its trip through memory."""
+
+
+class Sizes(NamedTuple):
+    batch: int
+    m: int
+    n: int
+    k: int
+
+
+def _count(extent: int, size: int) -> int:
+    return -(-extent // size)
+
+
+def fits(problem: Problem, schedule: Schedule, target: Target) -> int:
+    """The stages that a schedule gets; 0 if it is not legal."""
+    family = hopper if problem.suits_wgmma(target) else multistage
+    try:
+        return int(family.Layout.of(problem, schedule, target).stages)
+    except ArgumentError:
+        return 0
+
+
+def tilings(problem: Problem, target: Target) -> Iterator[Schedule]:
+    """The schedules worth trying, without splits. The first is for large problems."""
+    line = 1024 // problem.bits
+    if problem.suits_wgmma(target):
+        widths = (256, 192, 160, 128, 112, 96, 64, 48, 32, 16, 8)
+        for m, n, cluster, ping_pong in product((128, 64), widths, (2, 1), (False, True)):
+            schedule = Schedule((m, n, line), cluster=cluster, ping_pong=ping_pong)
+            if (m * n >= 128 * 96 or not (ping_pong or cluster > 1)) and fits(
+                problem, schedule, target
+            ):
+                yield schedule
+        return
+    least = 3 if Feature.CP_ASYNC in target else 2
+    sides = [(128, 256), (128, 128), (128, 64), (64, 64), (64, 32), (64, 16), (32, 32)]
+    for m, n in sides:
+        depths = [Schedule((m, n, k)) for k in (line, line // 2)]
+        # The widest tile pays only where it keeps its full depth.
+        usable = depths[:1] if n == 256 else depths
+        yield from [each for each in usable if fits(problem, each, target) >= least][:1]
+
+
+def tile_count(sizes: Sizes, schedule: Schedule) -> int:
+    """The blocks' worth of work, counting those that only make a cluster whole."""
+    m, n = (sizes.n, sizes.m) if schedule.swap else (sizes.m, sizes.n)
+    down = _count(m, schedule.step.m * schedule.cluster) * schedule.cluster
+    return sizes.batch * schedule.splits * down * _count(n, schedule.step.n)
+
+
+def whole_splits(splits: int, k: int, depth: int) -> int:
+    """About this many runs of K, such that none is empty."""
+    steps = _count(k, depth)
+    return _count(steps, _count(steps, splits))
+
+
+def _cycles(problem: Problem, schedule: Schedule, sizes: Sizes, target: Target, sms: int) -> float:
+    m, n, k = schedule.tile
+    line_bytes, tiles = k * problem.bits / 8, tile_count(sizes, schedule)
+    waves, steps = _count(tiles, sms), _count(sizes.k, k * schedule.splits)
+    if problem.suits_wgmma(target):
+        rate, shared = 2048 * 16 / problem.bits, m // 64 * (64 + n) * line_bytes
+    else:
+        is_fast = multistage.is_native(problem, target) and problem.a.element is not Element.f64
+        rate, shared = 1024 * 16 / problem.bits if is_fast else 128, 3 * (m + n) * line_bytes
+    fetch = (m + n / schedule.cluster) * line_bytes / min(_L2_TO_ONE, _L2 / min(tiles, sms))
+    # Each step also costs a wait or two, which favours the larger of two equal tiles.
+    step = max(m * n * k / rate, shared / _SHARED, fetch) + 24
+    result_bytes = problem.epilogue.result.element.bits // 8
+    store = _FILL + m * n * result_bytes / _L2_TO_ONE
+    busy = waves * steps * step + store * (1 if schedule.ping_pong else waves)
+    busy += _FILL * (schedule.cluster > 1) + store * schedule.ping_pong
+    operand_bytes = sizes.batch * (sizes.m + sizes.n) * sizes.k * problem.bits / 8
+    partial_bytes = 8 * sizes.batch * sizes.m * sizes.n * schedule.splits
+    summing = _LAUNCH + partial_bytes / _L2 if schedule.splits > 1 else 0
+    return max(busy, operand_bytes / _MEMORY + busy / 8) + summing
+
+
+def ranked(
+    problems: tuple[Problem, Problem], sizes: Sizes, target: Target, sms: int, least_splits: int = 1
+) -> list[Schedule]:
+    """Schedules, best first. `problems` is the product as given, and then swapped."""
+    scored = {}
+    for swap, problem in enumerate(problems):
+        # A transposed result is stored element by element, which only a thin one can afford.
+        if problem.epilogue.result.order is Order.COL and min(sizes.m, sizes.n) > _THIN:
+            continue
+        for tiling in tilings(problem, target):
+            depth = tiling.step.k
+            for splits in _SPLITS:
+                if splits > 1 and sizes.k < splits * depth * _LEAST_STEPS:
+                    break
+                splits = whole_splits(max(splits, least_splits), sizes.k, depth)
+                schedule = evolve(tiling, splits=splits, swap=bool(swap))
+                scored[schedule] = _cycles(problem, schedule, sizes, target, sms)
+    return sorted(scored, key=scored.__getitem__)

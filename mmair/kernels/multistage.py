@@ -1,0 +1,242 @@
+"""The multistage GEMM, for every target and type that does not go to wgmma.
+
+A block makes one tile. All its threads copy steps of K into a ring of stages, and each warp loads
+its next fragments while it multiplies the present ones.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from attrs import evolve, frozen
+
+from mmair.builder import (
+    Element,
+    Expr,
+    Fragment,
+    Module,
+    Order,
+    Role,
+    Shared,
+    Variable,
+    arith,
+    gpu,
+    loop,
+    tile,
+    when,
+)
+from mmair.errors import ArgumentError
+from mmair.isa.mma import MMA_FORMS, MmaShape
+from mmair.isa.swizzle import CHUNK, SWIZZLES
+from mmair.isa.targets import WARP, Feature, Target
+from mmair.kernels.epilogue import finish, pieces, store_directly
+from mmair.kernels.problem import Problem, Schedule
+from mmair.kernels.signature import gemm_parameters, named_kernel, rings
+from mmair.kernels.work import Item, Work, block_number
+
+MAX_STAGES = 4
+MAX_WARPS = 8
+_SLICE_BITS = 256
+"""The K of one pair of fragments: that of the largest instruction."""
+_PADDING = 32
+"""Bytes after each line, which spread the four lines that a plain load touches over the banks."""
+
+
+def is_native(problem: Problem, target: Target) -> bool:
+    """Whether fragments go from ldmatrix, or plain loads, straight to the tensor cores."""
+    return not problem.kind and any(
+        problem.a.element in form.inputs and form.is_native(target) and not form.is_quad_pair
+        for form in MMA_FORMS
+    )
+
+
+def most_sums(problem: Problem, target: Target) -> int:
+    """The elements that one warp can accumulate and still have registers for its operands."""
+    registers = 128 if is_native(problem, target) and Feature.CP_ASYNC in target else 64
+    return registers * WARP * 32 // problem.precision.accumulator.bits // (1 + problem.promote)
+
+
+def _buffer(problem: Problem, role: Role, step: MmaShape) -> Shared:
+    storage, shape = problem.operand(role), step.of(role)
+    # tf32 is rounded on its way out of shared memory.
+    element = Element.f32 if storage.element is Element.tf32 else storage.element
+    plain = Shared(element, (1, *shape), storage.order)
+    if problem.bits == 16 or (problem.is_k_major(role) and problem.bits <= 32):
+        return evolve(plain, swizzle=math.gcd(plain.line_bytes, max(SWIZZLES)))
+    return evolve(plain, pitch=plain.line_length + _PADDING * 8 // problem.bits)
+
+
+@frozen
+class Layout:
+    """The warps and shared memory that a schedule comes to."""
+
+    warps: tuple[int, int]
+    sums: Fragment
+    """One warp's."""
+    a: Shared
+    b: Shared
+
+    @property
+    def stages(self) -> int:
+        return self.a.shape[0]
+
+    @staticmethod
+    def of(problem: Problem, schedule: Schedule, target: Target) -> Layout:
+        step, depth = schedule.step, _SLICE_BITS // problem.bits
+        if step.k % depth or step.k > 16 * depth or schedule.cluster > 1 or schedule.ping_pong:
+            raise ArgumentError(
+                f"without wgmma, a tile has 1 to 16 times {depth} for K, and no cluster or "
+                f"ping-pong: found {schedule}"
+            )
+        down, across = _warps(step, most_sums(problem, target))
+        shape = step.m // down, step.n // across
+        a, b = (_buffer(problem, role, step) for role in (Role.A, Role.B))
+        room = target.shared_bytes // (a.size + b.size)
+        stages = schedule.stages or min(room, MAX_STAGES if Feature.CP_ASYNC in target else 2)
+        a, b = rings(a, b, stages, room, schedule, target)
+        return Layout(
+            (down, across), Fragment(problem.precision.accumulator, Role.ACC, shape), a, b
+        )
+
+
+def _warps(step: MmaShape, most: int) -> tuple[int, int]:
+    """The fewest warps, though four if possible, in the grid that gives the squarest shares."""
+    grids = [
+        (down, across)
+        for down in range(1, MAX_WARPS + 1)
+        for across in range(1, MAX_WARPS // down + 1)
+        if step.m % (16 * down) == step.n % (16 * across) == 0
+        and step.m * step.n <= most * down * across
+        and step.m // down + step.n // across <= 144
+    ]
+    if not grids:
+        raise ArgumentError(
+            f"a tile of {tuple(step)} cannot be shared among {MAX_WARPS} warps: each needs sides "
+            f"that are multiples of 16, and at most {most} elements"
+        )
+    return min(grids, key=lambda g: (max(g[0] * g[1], 4), step.m // g[0] + step.n // g[1]))
+
+
+class _Kernel:
+    def __init__(
+        self,
+        problem: Problem,
+        schedule: Schedule,
+        target: Target,
+        layout: Layout,
+        given: Mapping[str, Expr],
+        item: Item,
+    ) -> None:
+        self.problem, self.step, self.layout = problem, schedule.step, layout
+        self.given, self.item = given, item
+        self.in_fragments = is_native(problem, target) or problem.a.element is Element.tf32
+        # One allocation, so that the finished tile can take the place of both rings.
+        gap = -layout.a.size % layout.b.base_align
+        size = layout.a.size + gap + layout.b.size
+        self.memory = gpu.shared(
+            returns=Shared(Element.b8, (-(-size // 1024) * 8, 128), swizzle=128)
+        )
+        self.a = gpu.reinterpret(self.memory, 0, returns=layout.a).named("sa")
+        self.b = gpu.reinterpret(self.memory, layout.a.size + gap, returns=layout.b).named("sb")
+        warp, (rows, columns) = gpu.warp_id(), layout.sums.shape
+        self.top, self.left = warp // layout.warps[1] * rows, warp % layout.warps[1] * columns
+
+    def _fetch(self, stage: Expr | int, step: Expr) -> None:
+        k = step * self.step.k
+        if self.problem.split:
+            # Outside the array a copy only writes zeros, and so leaves the next run's data alone.
+            k = arith.select(step < self.item.stop_step, k, -self.step.k)
+        tile.copy.async_(self.a[stage], self.item.a[0, k])
+        tile.copy.async_(self.b[stage], self.item.b[k, 0])
+        tile.copy.commit()
+
+    def _await_stage(self) -> None:
+        """After this the next stage has arrived, and every warp has left the one before it."""
+        tile.copy.wait(self.layout.stages - 2)
+        gpu.barrier()
+
+    def _fragments(self, stage: Expr, k: int) -> list[Expr]:
+        shape = MmaShape(*self.layout.sums.shape, _SLICE_BITS // self.problem.bits)
+        views = {Role.A: self.a[stage, self.top, k], Role.B: self.b[stage, k, self.left]}
+        return [
+            tile.load(view, returns=Fragment(view.element, role, shape.of(role)))
+            for role, view in views.items()
+        ]
+
+    def multiply(self) -> Expr:
+        item, stages, problem = self.item, self.layout.stages, self.problem
+        with loop(0, stages - 1) as stage:
+            self._fetch(stage, item.first_step + stage)
+        self._await_stage()
+        reading, writing = Variable(0, "reading"), Variable(stages - 1, "writing")
+        zero = tile.zero(returns=self.layout.sums)
+        total = Variable(zero, "sums")
+        ahead = [*map(Variable, self._fragments(reading, 0))] if self.in_fragments else []
+
+        def turn_ring() -> None:
+            self._await_stage()
+            writing.set(reading)
+            reading.set(arith.select(reading == stages - 1, 0, reading + 1))
+
+        with loop(item.first_step, item.stop_step, unroll=False) as step:
+            self._fetch(writing, step + (stages - 1))
+            sums = zero if problem.promote else total.get()
+            if self.in_fragments:
+                depth = _SLICE_BITS // problem.bits
+                for k in [*range(depth, self.step.k, depth), 0]:
+                    a, b = (each.get() for each in ahead)
+                    if k == 0:
+                        turn_ring()
+                    for variable, loaded in zip(ahead, self._fragments(reading, k)):
+                        variable.set(loaded)
+                    a, b = a.to(problem.a.element), b.to(problem.b.element)
+                    sums = tile.mma(a, b, sums, **problem.modifiers)
+            else:
+                a, b = self.a[reading, self.top, 0], self.b[reading, 0, self.left]
+                sums = tile.mma(a, b, sums, **problem.modifiers)
+                turn_ring()
+            total.set(total + sums if problem.promote else sums)
+        tile.copy.wait(0)
+        return total.get()
+
+    def store(self, sums: Expr) -> None:
+        epilogue, item, step = self.problem.epilogue, self.item, self.step
+        result, top, left = epilogue.result, item.top + self.top, item.left + self.left
+        line_bytes = step.n * result.element.bits // 8
+        # A quad's narrow elements fill only part of a sector, so they go through shared memory.
+        gathers = result.element.bits < 32 and result.order is Order.ROW and result.align == CHUNK
+        if not gathers or step.m * line_bytes > self.memory.type.size:
+            store_directly(epilogue, self.given, sums, item.layer, top, left)
+            return
+        layout = Shared(
+            result.element, (step.m, step.n), swizzle=math.gcd(line_bytes, max(SWIZZLES))
+        )
+        whole = gpu.reinterpret(self.memory, 0, returns=layout)
+        own = whole[self.top, self.left]
+        gpu.barrier()
+        for down, across, piece in pieces(sums, 16, 16):
+            value = finish(epilogue, self.given, piece, item.layer, top + down, left + across)
+            tile.store(own[down, across], value)
+        gpu.barrier()
+        matrix = self.given["D"] if item.layer is None else self.given["D"][item.layer]
+        tile.copy(matrix[item.top, item.left], whole)
+
+
+def build(problem: Problem, schedule: Schedule, target: Target) -> Module:
+    layout, step = Layout.of(problem, schedule, target), schedule.step
+    parameters = gemm_parameters(
+        problem,
+        evolve(problem.a, element=layout.a.element).view(problem.shape(Role.A)),
+        evolve(problem.b, element=layout.b.element).view(problem.shape(Role.B)),
+        problem.epilogue.result.view(problem.shape(Role.ACC)),
+    )
+    launch = {"threads": math.prod(layout.warps) * WARP, "grid": f"M/{step.m}, N/{step.n}"}
+    module = Module.empty()
+    with named_kernel(module, problem.name, parameters, **launch) as given:
+        work = Work(problem, schedule, given)
+        number = block_number()
+        with when(number < work.count):
+            kernel = _Kernel(problem, schedule, target, layout, given, work.item(number))
+            kernel.store(kernel.multiply())
+    return module

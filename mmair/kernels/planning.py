@@ -1,0 +1,283 @@
+"""Which kernels compute one stack of products, and with which arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from attrs import evolve, frozen
+
+from mmair.builder import Element, Expr, Order
+from mmair.isa.kinds import MmaKind
+from mmair.isa.mma import INT4, INT8
+from mmair.isa.precision import MathPrecision
+from mmair.isa.swizzle import CHUNK
+from mmair.isa.targets import WARP, Feature
+from mmair.kernels import model, reduction, repack, weights
+from mmair.kernels.generate import build
+from mmair.kernels.operands import Operand, alignment, is_weighted, storage_of, transposed
+from mmair.kernels.problem import Epilogue, Problem, Schedule, Storage, loses_bits
+from mmair.kernels.repack import Repack
+from mmair.kernels.sequence import Factor, Launches, compiled
+from mmair.runtime.arrays import Array
+from mmair.runtime.devices import multiprocessors
+
+_MOST_TOKENS = 64
+"""With more rows than this, widening the weights once beats widening them for each tile."""
+# The small products come first, so that they are summed apart from the large one.
+_THREE_PRODUCTS = ("low", "high", "whole"), ("high", "low", "whole")
+Chooser = Callable[[list[Schedule]], Schedule]
+
+
+@frozen(eq=False)
+class Request:
+    """All that a call of `matmul` asks for, but its arrays."""
+
+    precision: MathPrecision
+    elements: tuple[Element, Element]
+    """What A and B are multiplied as."""
+    alpha: Factor | None
+    beta: Factor | None
+    activation: str | None
+    epilogue: Callable[..., Expr] | None
+    group: int
+    kind: MmaKind | None
+    fast_accumulation: bool
+    three_products: bool
+    choose: Chooser
+    """Picks a schedule, given the model's ranking."""
+
+
+def _blocks(shape: tuple[int, ...], sides: tuple[int, ...]) -> int:
+    return math.prod(-(-extent // side) for extent, side in zip(shape, (1, *sides)))
+
+
+def _words(array: Array) -> Array:
+    shape = *array.shape[:2], array.shape[2] * array.dtype.itemsize // 4
+    return array.view(shape, (*array.strides[:2], 4), dtype=np.uint32)
+
+
+class Planner:
+    """Launches one stack of products. Every array has three axes; `a`'s and `b`'s end with K."""
+
+    def __init__(self, launches: Launches, request: Request, arrays: Mapping[str, Array]) -> None:
+        self.launches, self.request, self.arrays = launches, request, dict(arrays)
+        self.target = launches.target
+
+    def _run(self, arguments: list[Any], blocks: int, *kernel: Any) -> None:
+        self.launches.run(compiled(self.target, *kernel), arguments, blocks)
+
+    def multiply(self, a: Operand, b: Operand) -> None:
+        request, tokens = self.request, a.array.shape[1]
+        if not a.length:
+            self._reduce(None, Storage(request.precision.accumulator), 0, swap=False)
+        elif (
+            is_weighted(request.elements[0], b.element)
+            and tokens <= _MOST_TOKENS
+            and (b.length % weights.RUN, request.group % weights.WORD) == (0, 0)
+            and Feature.MMA_AMPERE in self.target
+            and request.kind is None
+        ):
+            self._multiply_weights(a, b)
+        else:
+            self._multiply_matrices(a, b)
+
+    def _epilogue(self, swap: bool) -> tuple[Epilogue, list[Any]]:
+        """The last kernel's epilogue, and its arguments from D on."""
+        request = self.request
+        names = [n for n in ("out", "c", "bias", "a_counts", "b_counts") if n in self.arrays]
+        arrays = {
+            name: transposed(self.arrays[name]) if swap else self.arrays[name] for name in names
+        }
+        result, c, bias = (
+            storage_of(arrays[n]) if n in arrays else None for n in ("out", "c", "bias")
+        )
+        assert result is not None
+        scaled, counted = request.alpha is not None, "a_counts" in arrays
+        epilogue = Epilogue(
+            result, scaled, c, bias, request.activation, request.epilogue, counted, swap
+        )
+        return epilogue, [*arrays.values(), *filter(None, [request.alpha, request.beta])]
+
+    def _readable(self, operand: Operand, element: Element, any_order: bool, by_tma: bool) -> bool:
+        """Whether a kernel can read the operand where it lies."""
+        array, bits = operand.array, operand.element.bits
+        if operand.element is not element or (bits < 8 and not operand.packed):
+            return False
+        if by_tma and any(n > 1 and stride <= 0 for n, stride in zip(array.shape, array.strides)):
+            return False
+        lengths = {2: operand.length, 1: array.shape[1]} if any_order else {2: operand.length}
+        # TMA clips at any whole byte; other copies move 16 bytes or nothing.
+        unit = 8 if by_tma and bits > 1 else 8 * CHUNK
+        return any(
+            alignment(array, axis) == CHUNK and n * bits % unit == 0 for axis, n in lengths.items()
+        )
+
+    def _repack(
+        self, operand: Operand, element: Element, any_order: bool = False, **extra: Any
+    ) -> Operand:
+        """A dense, aligned copy. Its lines are padded with zeros, which add nothing to a sum."""
+        source, length = operand.array, operand.length
+        across = abs(source.strides[1]) < abs(source.strides[2]) and source.shape[1] > 1
+        if flip := across and any_order and not (operand.packed or extra):
+            source, length, across = transposed(source), source.shape[1], False
+        aligned = (
+            alignment(source, 2) == CHUNK and source.shape[2] * source.dtype.itemsize % CHUNK == 0
+        )
+        scales = extra.pop("scales", None)
+        spec = Repack(
+            operand.element,
+            element,
+            operand.packed,
+            aligned,
+            across and not aligned,
+            scales and storage_of(scales).element,
+            **extra,
+        )
+        line_bytes = -(-length * element.bits // (8 * CHUNK)) * CHUNK
+        batch = max(source.shape[0], scales.shape[0] if scales else 1)
+        shape = batch, source.shape[1], line_bytes * len(spec.parts)
+        made = self.launches.allocate(shape, np.uint8)
+        runs = line_bytes * 8 // element.bits // spec.run
+        arguments = [
+            source,
+            _words(made),
+            length,
+            *([scales, self.request.group] if scales else []),
+        ]
+        self._run(arguments, _blocks((*shape[:2], runs), spec.block), repack.repack, spec)
+        if element.bits < 8:
+            return Operand(made, element, shape[2] * 8 // element.bits, packed=True)
+        size = element.bits // 8
+        made = made.view((*shape[:2], shape[2] // size), (*made.strides[:2], size), dtype=element)
+        made = transposed(made) if flip else made
+        return Operand(made, element, made.shape[2])
+
+    def _multiply_weights(self, a: Operand, b: Operand) -> None:
+        half = self.request.elements[0]
+        a, b = (
+            each if self._readable(each, element, False, False) else self._repack(each, element)
+            for each, element in ((a, half), (b, b.element))
+        )
+        (epilogue, rest), scales = self._epilogue(swap=True), self.arrays.get("scales")
+        shape = rest[0].shape
+        tokens = 8 if shape[2] <= 8 else 16
+        # Taller tiles read the activations less often, but there must be enough to fill the card.
+        rows = (
+            32 if _blocks(shape, (32, tokens)) >= multiprocessors(self.launches.gpu) * 0.9 else 16
+        )
+        scale_type = storage_of(scales).element if scales else None
+        spec = weights.Weighted(
+            half, b.element, scale_type, self.request.group, (rows, tokens), epilogue
+        )
+        arguments = [_words(b.array), a.array, *filter(None, [scales]), *rest]
+        self._run(arguments, _blocks(shape, spec.tile), weights.weighted_gemm, spec)
+
+    def _prepare(self, operand: Operand, element: Element, side: int, by_tma: bool) -> Operand:
+        any_order = element.bits == 16 or (element.bits >= 32 and not by_tma)
+        if self.request.three_products:
+            return self._repack(operand, element, parts=_THREE_PRODUCTS[side])
+        if side and "scales" in self.arrays:
+            return self._repack(operand, element, scales=self.arrays["scales"])
+        # mma.sync's operands are rounded to tf32 in registers; wgmma's never pass through any.
+        stored = Element.f32 if element is Element.tf32 and not by_tma else element
+        if self._readable(operand, stored, any_order, by_tma):
+            return operand
+        return self._repack(operand, element, any_order)
+
+    def _count_bits(self, name: str, operand: Operand) -> None:
+        lines, whole = operand.array.shape[:2], self.arrays["out"].shape
+        counts = self.launches.allocate(lines, np.int32)
+        blocks = -(-math.prod(lines) // (repack.THREADS // WARP))
+        self._run([_words(operand.array), counts], blocks, repack.count_bits)
+        steps = (counts.strides[1], 0) if name == "a" else (0, counts.strides[1])
+        self.arrays[f"{name}_counts"] = counts.view(
+            (lines[0], *whole[1:]), (counts.strides[0], *steps)
+        )
+
+    def _multiply_matrices(self, a: Operand, b: Operand) -> None:
+        request, target = self.request, self.target
+        precision, elements = request.precision, request.elements
+        has_wgmma = Feature.WGMMA in target and not request.kind
+        if has_wgmma and precision is MathPrecision.Int4:
+            # wgmma has no 4-bit form, and its 8-bit one is twice as fast as mma.sync's.
+            precision, elements = (
+                MathPrecision.Int8,
+                (INT8[INT4.index(elements[0])], INT8[INT4.index(elements[1])]),
+            )
+        by_tma = has_wgmma and precision not in (MathPrecision.F32, MathPrecision.F64)
+        a, b = (self._prepare(each, elements[n], n, by_tma) for n, each in enumerate((a, b)))
+        if common_bits := by_tma and precision is MathPrecision.Binary:
+            self._count_bits("a", a)
+            self._count_bits("b", b)
+
+        def storage(operand: Operand, element: Element, is_a: bool) -> Storage:
+            k_major = alignment(operand.array, 2) == CHUNK and self._readable(
+                operand, operand.element, False, by_tma
+            )
+            return Storage(element, Order.ROW if k_major == is_a else Order.COL)
+
+        is_lossy = request.three_products or (loses_bits(elements[0], target) and not request.kind)
+        sides = [(a, elements[0]), (b, elements[1])]
+        problems = [
+            Problem(
+                precision,
+                storage(*sides[swap], is_a=True),
+                storage(*sides[not swap], is_a=False),
+                self._epilogue(swap)[0],
+                batched=True,
+                promote=is_lossy and not request.fast_accumulation,
+                common_bits=common_bits,
+                kind=request.kind,
+            )
+            for swap in (False, True)
+        ]
+        batch, rows, columns = self.arrays["out"].shape
+        sizes = model.Sizes(batch, rows, columns, min(a.length, b.length))
+        sms, least = multiprocessors(self.launches.gpu), _least_splits(request.elements, sizes.k)
+        schedule = request.choose(
+            model.ranked((problems[0], problems[1]), sizes, target, sms, least)
+        )
+        lhs, rhs = (b, a) if schedule.swap else (a, b)
+        splits = model.whole_splits(max(schedule.splits, least), lhs.length, schedule.step.k)
+        self._launch(problems[schedule.swap], evolve(schedule, splits=splits), sizes, lhs, rhs)
+
+    def _launch(
+        self, problem: Problem, schedule: Schedule, sizes: model.Sizes, lhs: Operand, rhs: Operand
+    ) -> None:
+        rest, partials = self._epilogue(schedule.swap)[1], None
+        partial = Storage(problem.precision.accumulator)
+        if schedule.splits > 1:
+            batch, rows, columns = rest[0].shape
+            shape = batch * schedule.splits, rows, columns + -columns % (CHUNK // 4)
+            partials = self.launches.allocate(shape, partial.element)
+            problem = evolve(problem, epilogue=Epilogue(partial), split=True)
+            rest = [partials, schedule.splits]
+        tiling = evolve(schedule, splits=1, swap=False)
+        kernel = compiled(self.target, build, problem, tiling, self.target)
+        blocks, gpu = model.tile_count(sizes, schedule), self.launches.gpu
+        if problem.suits_wgmma(self.target):
+            resident = (
+                kernel.max_active_clusters(gpu) if gpu else multiprocessors(gpu) // tiling.cluster
+            )
+            blocks = min(blocks, resident * tiling.cluster)
+        self.launches.run(kernel, [lhs.array, transposed(rhs.array), *rest], blocks)
+        if partials is not None:
+            self._reduce(partials, partial, schedule.splits, schedule.swap)
+
+    def _reduce(self, partials: Array | None, partial: Storage, splits: int, swap: bool) -> None:
+        epilogue, rest = self._epilogue(swap)
+        blocks = _blocks(rest[0].shape, reduction.BLOCK)
+        self._run([partials, *rest, splits], blocks, reduction.reduction, partial, epilogue)
+
+
+def _least_splits(elements: tuple[Element, Element], k: int) -> int:
+    """Integer sums never wrap: each run is too short to overflow, and the runs are added in s64."""
+    if elements[0].is_float:
+        return 1
+    largest = math.prod(max(each.largest, -each.smallest) for each in elements)
+    safe = int(Element.s32.largest // largest)
+    # Runs are rounded up to whole steps, so leave them room.
+    return 1 if k <= safe else -(-k // (safe // 2))

@@ -1,0 +1,99 @@
+"""The launches that make up one `matmul`, kept so that a like call can repeat them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from attrs import define, field, frozen
+
+from mmair.builder import Module
+from mmair.isa.targets import Target
+from mmair.runtime import Kernel, memoize
+from mmair.runtime.arrays import Array, describe, is_torch
+from mmair.runtime.compiling import compile
+from mmair.runtime.transfer import allocator
+
+if TYPE_CHECKING:
+    from mmair.runtime.driver import Gpu
+    from mmair.runtime.launch import Launch
+
+
+@memoize
+def compiled(target: Target, generator: Callable[..., Module], *specification: Any) -> Kernel:
+    return compile(generator(*specification), target)
+
+
+@frozen
+class Factor:
+    """alpha or beta, which may differ from one repeat to the next."""
+
+    slot: int
+
+
+@define(eq=False)
+class Launches:
+    """Runs kernels, and notes where each argument came from.
+
+    The slots are the call's arrays and factors, then each array that was allocated for it.
+    """
+
+    gpu: Gpu | None
+    target: Target
+    slots: list[Any]
+    like: Array
+    """Allocations are of this array's kind, on its device and stream."""
+    options: dict[str, Any] = field(factory=dict)
+    """For the simulator."""
+    allocations: list[Callable[[Any], Any]] = field(factory=list)
+    launches: list[tuple[Launch, list[tuple[int, int, int]]]] = field(factory=list)
+    """Each with the (argument, slot, offset) of all that a repeat replaces."""
+
+    def allocate(self, shape: Sequence[int], dtype: Any) -> Array:
+        self.allocations.append(allocator(self.like, shape, dtype))
+        self.slots.append(describe(self.allocations[-1](self.like.owner)))
+        made: Array = self.slots[-1]
+        return made
+
+    def run(self, kernel: Kernel, arguments: Sequence[Any], blocks: int) -> None:
+        values = [self.slots[each.slot] if isinstance(each, Factor) else each for each in arguments]
+        if self.gpu is None:
+            kernel(*values, grid=blocks, device="sim", **self.options)
+        elif launch := kernel.bind(*values, grid=blocks).launch:
+            launch.run(launch.values)
+            sources = [
+                (n, *found) for n, each in enumerate(arguments) if (found := self._source(each))
+            ]
+            self.launches.append((launch, sources))
+
+    def _source(self, argument: Any) -> tuple[int, int] | None:
+        if isinstance(argument, Factor):
+            return argument.slot, 0
+        if isinstance(argument, Array):
+            for slot, whole in enumerate(self.slots):
+                if isinstance(whole, Array) and whole.origin is argument.origin:
+                    return slot, argument.address - whole.address
+        return None
+
+    def repeater(self) -> Callable[[Any, list[Any]], list[Any]]:
+        """A function that takes an array to allocate like, and the slots' addresses and numbers.
+
+        It launches everything again, and returns what it allocated.
+        """
+        allocations = self.allocations
+        launches = [(launch.run, launch.values, sources) for launch, sources in self.launches]
+        in_torch = is_torch(self.like.owner)
+
+        def repeat(like: Any, slots: list[Any]) -> list[Any]:
+            made = []
+            for allocate in allocations:
+                made.append(array := allocate(like))
+                slots.append(array.data_ptr() if in_torch else describe(array).address)
+            for run, first_values, sources in launches:
+                values = first_values.copy()
+                for position, slot, offset in sources:
+                    values[position] = slots[slot] + offset
+                run(values)
+            return made
+
+        return repeat

@@ -1,0 +1,66 @@
+"""`matmul` under `torch.compile`, as one custom op. Importing this module registers it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from mmair.kernels.call import Call, Options
+from mmair.kernels.dispatch import dispatch
+from mmair.kernels.operands import Packed
+from mmair.runtime.arrays import dtype_of
+
+_LIBRARY = torch.library.Library("mmair", "FRAGMENT")
+_LIBRARY.define(
+    "matmul(int recipe, Tensor a, Tensor b, Tensor(a!) out, Tensor? c, Tensor? bias,"
+    " Tensor? scales, float? alpha, float? beta) -> ()"
+)
+# A graph takes only tensors and numbers, so the rest of a call stays here, under a number.
+_RECIPES: list[tuple[Options, Any, Any]] = []
+
+
+def _register(options: tuple[Any, ...], a: Any, b: Any) -> tuple[int, Any]:
+    """The number of a recipe, and its result's dtype. `a` and `b` are (dtype, packed, count)."""
+    _RECIPES.append((Options(*options), a, b))
+    empty = {
+        name: Packed(np.empty((0, 0), np.uint8), dtype)
+        if packed
+        else np.empty((0, 0), dtype_of(dtype))
+        for name, (dtype, packed, _) in (("a", a), ("b", b))
+    }
+    result = Call(empty, (None, None), Options(*options)).result
+    return len(_RECIPES) - 1, getattr(torch, result.dtype)
+
+
+_register_once: Any = torch.compiler.assume_constant_result(_register)
+
+
+def trace(arguments: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+    """Record a call in the graph being traced."""
+    out, *rest = arguments[2:]
+    a, b = (each.data if isinstance(each, Packed) else each for each in arguments[:2])
+    kinds = [
+        (each.dtype, isinstance(each, Packed), getattr(each, "count", None))
+        for each in arguments[:2]
+    ]
+    recipe, dtype = _register_once(options, *kinds)
+    if out is None:
+        batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        out = a.new_empty((*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), dtype=dtype)
+    torch.ops.mmair.matmul(recipe, a, b, out, *rest)
+    return out
+
+
+def _run(recipe: int, a: Any, b: Any, *rest: Any) -> None:
+    options, *kinds = _RECIPES[recipe]
+    a, b = (
+        Packed(data, dtype, count) if packed else data
+        for data, (dtype, packed, count) in zip((a, b), kinds)
+    )
+    dispatch((a, b, *rest), options)
+
+
+_LIBRARY.impl("matmul", _run, "CompositeExplicitAutograd")
+torch.library.register_fake("mmair::matmul", lambda *_: None, lib=_LIBRARY)

@@ -1,0 +1,180 @@
+"""A few rows of 16-bit activations times 4-bit weights.
+
+Reading the weights is all that takes time, so they go from memory straight to the registers of
+`mma.sync`'s A, sixteen bytes a thread, and are widened there. A block's warps share K.
+
+A sum does not mind the order of K. Each thread therefore keeps the 32 neighbouring weights that it
+loaded, in the order that is cheapest to widen, and arranges the activations to match.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
+
+from attrs import frozen
+
+from mmair.builder import (
+    Element,
+    Expr,
+    Fragment,
+    Global,
+    Module,
+    Order,
+    Role,
+    Shared,
+    Variable,
+    Vector,
+    arith,
+    gpu,
+    loop,
+    nv,
+    tile,
+    when,
+)
+from mmair.isa.swizzle import CHUNK
+from mmair.isa.targets import WARP
+from mmair.kernels.epilogue import epilogue_parameters, store_directly
+from mmair.kernels.problem import Epilogue
+from mmair.kernels.signature import named_kernel
+from mmair.kernels.work import block_number, count_of, member
+
+WARPS = 8
+RUN = 32
+"""The weights in one thread's load."""
+WORD = 8
+"""The weights in one register. A group of them with one scale is a multiple of this."""
+_QUAD = 4
+_LOAD = Vector(Element.b32, 4)
+_BOTH_HALVES = 0x10001
+
+
+@frozen(cache_hash=True)
+class Weighted:
+    activation: Element
+    weight: Element
+    scales: Element | None
+    group: int
+    tile: tuple[int, int]
+    """The weights' rows, and the activations', that a block multiplies."""
+    epilogue: Epilogue
+    """Transposed, as the weights are A."""
+
+
+def widen(word: Expr, weight: Element, half: Element) -> list[Expr]:
+    """Eight weights as four pairs of 16-bit floats: pair n holds weights n and n + 4."""
+    pair = Vector(half, 2)
+    nibbles = [word >> 4 * n for n in range(4)]
+    if weight.is_float:
+        # With its exponent at the bottom of the wider field, e2m1 is only a power of two too small.
+        magnitudes = [(n & 0x7 * _BOTH_HALVES) << half.fraction_bits - 1 for n in nibbles]
+        codes = [m | (n & 0x8 * _BOTH_HALVES) << 12 for m, n in zip(magnitudes, nibbles)]
+        return [code.bitcast(pair) * 2.0 ** (half.bias - weight.bias) for code in codes]
+    # In the low fraction bits of this power of two, a nibble counts in ones. ptxas makes one lop3.
+    base, offset = 2.0**half.fraction_bits, -int(weight.smallest)
+    pattern = (half.encode(base) | offset) * _BOTH_HALVES
+    return [(n & 0xF * _BOTH_HALVES ^ pattern).bitcast(pair) - (base + offset) for n in nibbles]
+
+
+def _interleaved(eight: Expr) -> list[Expr]:
+    """Eight neighbouring activations, in the pairs that `widen` makes."""
+    words = eight.split(Element.b32)
+    return [
+        nv.asm.pure(f"prmt.b32 $0, $1, $2, {order};", words[n], words[n + 2], returns="b32")
+        for n in (0, 1)
+        for order in ("0x5410", "0x7632")
+    ]
+
+
+class _Kernel:
+    def __init__(self, spec: Weighted, given: Mapping[str, Expr]) -> None:
+        self.spec, self.given = spec, given
+        result, lane = given["D"], gpu.lane_id()
+        down, across = (count_of(result.dim(1 + n), side) for n, side in enumerate(spec.tile))
+        number = block_number()
+        self.layer = (number // (down * across)).to("s32")
+        # Blocks that share weights are neighbours, so that all but one find them in L2.
+        self.top = (number // across % down).to("s32") * spec.tile[0]
+        self.left = (number % across).to("s32") * spec.tile[1]
+        self.rows = [self.top + lane // _QUAD + n for n in range(0, spec.tile[0], 8)]
+        self.tokens = [self.left + lane // _QUAD + n for n in range(0, spec.tile[1], 8)]
+        self.own = lane % _QUAD * RUN
+        self.weights, self.activations = (member(given[n], self.layer) for n in "WX")
+        self.depth = self.activations.dim(1)
+
+    def _fetch(self, k: Expr) -> list[Expr]:
+        """For each of this thread's rows: its run of weights, then their scales."""
+        spec, fetched = self.spec, []
+        for row in self.rows:
+            inside = arith.cmp.below(row, self.weights.dim(0)) & arith.cmp.below(k, self.depth)
+            fetched.append(gpu.load.nc(self.weights[row, k // WORD], mask=inside, returns=_LOAD))
+            if spec.scales:
+                scales = member(self.given["scales"], self.layer)
+                starts = range(0, RUN, RUN if spec.group % RUN == 0 else WORD)
+                groups = [((k + start).to("u32") // spec.group) for start in starts]
+                fetched += [gpu.load.nc(scales[row, group], mask=inside) for group in groups]
+        return fetched
+
+    def _weights(self, fetched: Sequence[Expr], word: int) -> list[list[Expr]]:
+        """For each row, one word's four pairs, scaled."""
+        spec, each, rows = self.spec, len(fetched) // len(self.rows), []
+        for start in range(0, len(fetched), each):
+            packed, *scales = fetched[start : start + each]
+            pairs = widen(packed.split(Element.u32)[word], spec.weight, spec.activation)
+            scale = scales[word % len(scales)].to(spec.activation) if scales else None
+            rows.append(pairs if scale is None else [pair * scale for pair in pairs])
+        return rows
+
+    def multiply(self) -> Expr:
+        spec, stride = self.spec, WARPS * _QUAD * RUN
+        a = Fragment(spec.activation, Role.A, (spec.tile[0], 2 * 16))
+        b = Fragment(spec.activation, Role.B, (2 * 16, 8))
+        sums = Variable(tile.zero(returns=Fragment(Element.f32, Role.ACC, spec.tile)), "sums")
+        first = gpu.warp_id() * _QUAD * RUN
+        ahead = [*map(Variable, self._fetch(first + self.own))]
+        with loop(first, self.depth, stride, unroll=False) as start:
+            k, fetched = start + self.own, [each.get() for each in ahead]
+            for variable, loaded in zip(ahead, self._fetch(k + stride)):
+                variable.set(loaded)
+            for word in range(RUN // WORD):
+                columns = []
+                for token in self.tokens:
+                    inside = (token < self.activations.dim(0)) & arith.cmp.below(k, self.depth)
+                    place = self.activations[token, k][0, word * WORD]
+                    eight = gpu.load.nc(place, mask=inside, returns=_LOAD)
+                    columns.append(arith.bitcast(*_interleaved(eight), returns=b))
+                by_column = [pair for pairs in zip(*self._weights(fetched, word)) for pair in pairs]
+                lhs = arith.bitcast(*by_column, returns=a)
+                rhs = tile.join(*columns, returns=b.with_shape(b.shape[0], spec.tile[1]))
+                sums.set(tile.mma(lhs, rhs, sums))
+        return sums.get()
+
+    def store(self, sums: Expr) -> None:
+        """Add the warps' sums in a fixed order; each of the first warps finishes sixteen rows."""
+        warp, rows = gpu.warp_id(), 16
+        partials = gpu.shared(returns=Shared(Element.f32, (WARPS, *self.spec.tile)))
+        tile.store(partials[warp], sums)
+        gpu.barrier()
+        with when(warp < self.spec.tile[0] // rows):
+            piece = sums.type.with_shape(rows, self.spec.tile[1])
+            runs = [tile.load(partials[n, warp * rows, 0], returns=piece) for n in range(WARPS)]
+            corner = self.top + warp * rows, self.left
+            store_directly(self.spec.epilogue, self.given, reduce(add, runs), self.layer, *corner)
+
+
+def weighted_gemm(spec: Weighted) -> Module:
+    """W is [batch, N, K / 8] words, X is [batch, M, K], and K is a multiple of 32."""
+    stack, shape = ("?",) * 3, ("?", "M", "N")
+    parameters = {
+        "W": Global(Element.b32, stack, align=CHUNK),
+        "X": Global(spec.activation, stack, align=CHUNK),
+        **({"scales": Global(spec.scales, stack, Order.STRIDED)} if spec.scales else {}),
+        "D": spec.epilogue.result.view(shape),
+        **epilogue_parameters(spec.epilogue, Element.f32, shape),
+    }
+    module, name = Module.empty(), f"gemm_{spec.activation}_{spec.weight}"
+    with named_kernel(module, name, parameters, threads=WARPS * WARP, resident=2) as given:
+        kernel = _Kernel(spec, given)
+        kernel.store(kernel.multiply())
+    return module

@@ -16,6 +16,7 @@ from mmair.errors import (
 )
 
 if TYPE_CHECKING:
+    from mmair.builder import func
     from mmair.dialects.builtin import Module, load, parse
     from mmair.isa.kinds import MmaKind
     from mmair.isa.matrix_moves import LdMatrixForm
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from mmair.kernels.problem import Schedule
     from mmair.runtime import Kernel, TensorMap
     from mmair.runtime.compiling import compile
+    from mmair.runtime.decorator import kernel
     from mmair.runtime.packing import pack, unpack
 
 # Names load on first use, so that checking a file does not wait for the runtime.
@@ -39,7 +41,12 @@ _HOMES = {
     "Schedule": "kernels.problem",
     "TensorMap": "runtime",
     "compile": "runtime.compiling",
+<<<<<<< HEAD
     "gemm": "kernels.generate",
+=======
+    "func": "builder",
+    "kernel": "runtime.decorator",
+>>>>>>> ca7c9fa (Add the kernel and func decorators, help for ops, and users' passes and rules)
     "load": "dialects.builtin",
     "matmul": "kernels.matmul",
     "pack": "runtime.packing",
@@ -64,7 +71,12 @@ __all__ = [
     "TensorMap",
     "VerifyError",
     "compile",
+<<<<<<< HEAD
     "gemm",
+=======
+    "func",
+    "kernel",
+>>>>>>> ca7c9fa (Add the kernel and func decorators, help for ops, and users' passes and rules)
     "load",
     "matmul",
     "pack",

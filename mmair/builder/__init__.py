@@ -2,7 +2,10 @@
 
 from mmair.builder.control import loop, otherwise, when
 from mmair.builder.functions import define_kernel
-from mmair.builder.ops import OpPath, arith, call, gpu, nv, tile
+from mmair.builder.namespaces import arith, call, gpu, nv, tile
+from mmair.builder.ops import OpPath
+from mmair.builder.signatures import b32, bf16, f16, f32, f64, pred, s32, s64, u32, u64
+from mmair.builder.tracing import func
 from mmair.builder.values import Expr, Variable, const
 from mmair.dialects.builtin import Module
 from mmair.dialects.fragments import Fragment
@@ -27,13 +30,24 @@ __all__ = [
     "Variable",
     "Vector",
     "arith",
+    "b32",
+    "bf16",
     "call",
     "const",
     "define_kernel",
+    "f16",
+    "f32",
+    "f64",
+    "func",
     "gpu",
     "loop",
     "nv",
     "otherwise",
+    "pred",
+    "s32",
+    "s64",
     "tile",
+    "u32",
+    "u64",
     "when",
 ]

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
-from itertools import islice
-from types import CodeType
 from typing import Any
 
 from attrs import define, field
 
-from mmair.errors import Location, MmairError, VerifyError
+from mmair.builder.source import assigned_names, caller
+from mmair.errors import MmairError, VerifyError
 from mmair.ir import Block, Inserter, Number, Operation, Type, Value
 from mmair.ir.verifier import check_rules
-
-_PLUMBING = ("mmair.builder.", "contextlib")
 
 
 @define(eq=False)
@@ -56,6 +51,8 @@ class Scope:
         self.read(cell)
         if self.for_user:
             check_in_sight(value, self.inserter.block)
+            if value.owner is not None:
+                value.name = value.name or cell.name
         self.bindings[cell] = value
 
     def changed(self) -> list[Cell]:
@@ -78,20 +75,6 @@ def entering(scope: Scope) -> Iterator[Scope]:
         yield scope
     finally:
         _scope.reset(token)
-
-
-@lru_cache(maxsize=4096)
-def _locate(code: CodeType, file: str, instruction: int) -> Location:
-    line, _, column, _ = next(islice(code.co_positions(), instruction // 2, None))
-    return Location(file, line or code.co_firstlineno, (column or 0) + 1)
-
-
-def caller() -> Location:
-    """The innermost line of Python that is outside the builder."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PLUMBING):
-        frame = frame.f_back
-    return _locate(frame.f_code, frame.f_code.co_filename, frame.f_lasti)
 
 
 def check_in_sight(value: Value, block: Block | None) -> None:
@@ -129,4 +112,12 @@ def make(
         op.erase()
         error.location = error.location or op.location
         raise
-    return op.results
+    return name_after_variables(op.results)
+
+
+def name_after_variables(values: Sequence[Value]) -> Sequence[Value]:
+    """Give new values the names of the Python variables that are about to hold them."""
+    if len(names := assigned_names()) == len(values):
+        for value, name in zip(values, names):
+            value.name = name
+    return values

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from mmair.builder.context import Cell, Scope, caller, check_in_sight, current, entering
+from mmair.builder.context import Cell, Scope, check_in_sight, current, entering
+from mmair.builder.source import assigned_names, caller
 from mmair.builder.values import Expr, as_operand
 from mmair.dialects.scf import For, If, Yield
 from mmair.errors import VerifyError
@@ -68,7 +69,7 @@ def loop(
     op = _begin(For, [start, stop, step], **({} if unroll else {"unroll": False}))
     block = op.regions[0].entry
     with _filling(op, block) as body:
-        yield Expr(block.add_argument(op.operands[0].type))
+        yield Expr(block.add_argument(op.operands[0].type, *assigned_names()[:1]))
     carried = body.changed()
     fixed = {body.on_entry[cell]: outer.read(cell) for cell in body.on_entry if cell not in carried}
     for argument, value in fixed.items():

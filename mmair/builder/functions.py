@@ -4,14 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
-from mmair.builder.context import Scope, caller, entering
+from mmair.builder.context import Scope, entering
+from mmair.builder.source import caller
 from mmair.builder.values import Expr, as_type
-from mmair.dialects.builtin import Module, Return
+from mmair.dialects.builtin import Function, Module, Return
 from mmair.dialects.gpu.kernel import KernelOp
+from mmair.errors import Location
 from mmair.ir import Block, Inserter, Region, Symbol, Type
 from mmair.ir.verifier import check_rules
+
+_Function = TypeVar("_Function", bound=Function)
+
+
+@contextmanager
+def defining(
+    module: Module,
+    cls: type[_Function],
+    name: str,
+    parameters: Mapping[str, object],
+    attributes: Mapping[str, Any],
+    location: Location,
+) -> Iterator[_Function]:
+    """Add a function, whose body the `with` block makes. A failure leaves the module as it was.
+
+    As with Python's `def`, it replaces an earlier one of its name, so a notebook cell can be rerun.
+    """
+    body = Block()
+    for parameter, given in parameters.items():
+        body.add_argument(as_type(given), parameter)
+    earlier = module.symbols().get(name)
+    inserter = Inserter(module.body.entry, earlier, location)
+    op = inserter.insert(cls, (), {"symbol": Symbol(name), **attributes}, regions=[Region([body])])
+    try:
+        check_rules(op)
+        with inserter.inside(body), entering(Scope(inserter)):
+            yield op
+            if not isinstance(body.last, Return):
+                inserter.location = location
+                inserter.insert(Return)
+    except BaseException:
+        op.erase()
+        raise
+    if earlier is not None:
+        earlier.erase()
 
 
 @contextmanager
@@ -22,19 +59,5 @@ def define_kernel(
 
     The keywords are the kernel's attributes, such as `threads`.
     """
-    body = Block()
-    for parameter, given in parameters.items():
-        body.add_argument(as_type(given), parameter)
-    inserter = Inserter(module.body.entry, location=caller())
-    op = inserter.insert(
-        KernelOp, (), {"symbol": Symbol(name), **attributes}, regions=[Region([body])]
-    )
-    try:
-        check_rules(op)
-        with inserter.inside(body), entering(Scope(inserter)):
-            yield [Expr(each) for each in body.arguments]
-            inserter.location = op.location
-            inserter.insert(Return)
-    except BaseException:
-        op.erase()
-        raise
+    with defining(module, KernelOp, name, parameters, attributes, caller()) as op:
+        yield [Expr(each) for each in op.parameters]

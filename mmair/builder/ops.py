@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from inspect import Signature
 from typing import Any
 
-from mmair.builder.context import caller, make
+from mmair.builder.context import make
+from mmair.builder.reference import describe, next_words, signature
+from mmair.builder.source import caller
 from mmair.builder.values import Expr, as_operand, as_type
 from mmair.errors import ParseError, VerifyError
 from mmair.ir import parse_mnemonic
 
 
 class OpPath:
-    """A dialect, or the start of a mnemonic. Go on with attributes, and call it to add the op.
-
-    A word that Python reserves takes an underscore, as in `tile.copy.async_`. Keywords give
-    optional operands, attributes and modifiers; `returns` gives a result type or a list of them.
-    The call gives None, one value, or a tuple.
-    """
+    # A dialect, or the start of a mnemonic. Go on with attributes, and call it to add the op.
+    # Each instance has the docstring and the signature of its own op.
 
     def __init__(self, mnemonic: str) -> None:
         self._mnemonic = mnemonic
@@ -25,15 +24,26 @@ class OpPath:
     def __repr__(self) -> str:
         return f"<op {self._mnemonic}>"
 
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]
+        return describe(self._mnemonic)
+
+    @property
+    def __signature__(self) -> Signature | None:
+        return signature(self._mnemonic)
+
+    def __dir__(self) -> list[str]:
+        return next_words(self._mnemonic)
+
     def __getattr__(self, word: str) -> OpPath:
         if word.startswith("_"):
             raise AttributeError(word)
         longer = self.__dict__[word] = OpPath(f"{self._mnemonic}.{word.removesuffix('_')}")
         return longer
 
-    def __call__(self, *arguments: Any, returns: Any = None, **named: Any) -> Any:
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
         try:
-            return self._add(arguments, returns, named)
+            return self._add(arguments, named.pop("returns", None), named)
         except ParseError as error:
             raise VerifyError(error.message, caller()) from None
 
@@ -55,6 +65,3 @@ class OpPath:
         types = None if returns is None else [*map(as_type, returns if is_list else [returns])]
         values = tuple(map(Expr, make(cls, operands, attributes, types, keywords)))
         return values if is_list or len(values) > 1 else values[0] if values else None
-
-
-arith, gpu, nv, tile, call = map(OpPath, ["arith", "gpu", "nv", "tile", "call"])

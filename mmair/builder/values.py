@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self
+from typing import Annotated, Any, NoReturn, Self, get_args, get_origin
 
-from mmair.builder.context import Cell, caller, current, make
+from mmair.builder.context import Cell, current, make
+from mmair.builder.source import assigned_names, caller
 from mmair.dialects.arith import bits, convert, elementwise
 from mmair.dialects.builtin import Subscript
 from mmair.dialects.gpu.memory import Dim
-from mmair.dialects.scalars import Scalar, element_of, parse_element
+from mmair.dialects.scalars import Scalar, element_of
 from mmair.errors import MmairError, VerifyError
 from mmair.ir import Literal, Number, Operation, Type, Value, literal, parse_type, plain_type
 from mmair.isa.elements import Element
 
 
-def as_type(given: Type | Element | str) -> Type:
+def as_type(given: object) -> Type:
+    """A type, from itself, an element, its text, or one of those in `Annotated[Expr, ...]`."""
     if isinstance(given, Type):
         return given
+    if get_origin(given) is Annotated:
+        return as_type(get_args(given)[1])
     try:
         return Scalar(given) if isinstance(given, Element) else parse_type(str(given))
     except MmairError as error:
@@ -46,7 +50,7 @@ def as_value(given: object, like: Type | None = None) -> Value:
         raise VerifyError(error.message, caller()) from None
 
 
-def const(number: Number, type: Type | Element | str | None = None) -> Expr:
+def const(number: Number, type: object = None) -> Expr:
     """A literal of a chosen type."""
     return Expr(as_value(number, None if type is None else as_type(type)))
 
@@ -111,18 +115,22 @@ class Expr:
             self.value.name = name
         return self
 
-    def to(self, element: Element | str) -> Expr:
+    def to(self, element: object) -> Expr:
         """The same numbers, converted to another element type."""
-        element = parse_element(element) if isinstance(element, str) else element
+        if not isinstance(element, Element):
+            scalar = as_type(element)
+            if not isinstance(scalar, Scalar):
+                raise VerifyError(f"`to` takes an element type, found {scalar}", caller())
+            element = scalar.element
         if element is self.element:
             return Expr(self.value)
         return Expr(make(convert.Convert, [self.value], {"to": element})[0])
 
-    def bitcast(self, type: Type | Element | str) -> Expr:
+    def bitcast(self, type: object) -> Expr:
         """The same bits, read as another type."""
         return Expr(make(bits.Bitcast, [self.value], result_types=[as_type(type)])[0])
 
-    def split(self, type: Type | Element | str) -> list[Expr]:
+    def split(self, type: object) -> list[Expr]:
         """The same bits, as however many values of another type they make."""
         piece = as_type(type)
         types = [piece] * (bits.total_bits(self.type) // bits.total_bits(piece))
@@ -207,7 +215,7 @@ class Variable(Expr):
     __slots__ = ("_cell",)
 
     def __init__(self, initial: Expr | Number, name: str | None = None) -> None:
-        self._cell = Cell(name)
+        self._cell = Cell(name or next(iter(assigned_names()), None))
         current().bindings[self._cell] = as_value(initial)
 
     @property

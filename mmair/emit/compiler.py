@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from mmair.dialects.builtin import Function, Module
 from mmair.dialects.gpu.kernel import KernelOp
@@ -12,7 +13,7 @@ from mmair.emit.program import Expansion, Program
 from mmair.errors import ArgumentError, TargetError, listing, suggestion
 from mmair.ir import Operation, Pass, PassManager, clone
 from mmair.isa.targets import Target
-from mmair.passes import pipeline
+from mmair.passes import Rules, pipeline
 from mmair.passes.inline import called_from
 
 _Function = TypeVar("_Function", bound=Function)
@@ -42,9 +43,15 @@ def lower(
     *,
     strict: bool = False,
     optimize: bool = True,
+    passes: Sequence[Pass] = (),
+    rules: Rules | None = None,
     after: Hook | None = None,
 ) -> tuple[_Function, tuple[Expansion, ...]]:
-    """A copy of one of a verified module's functions after every pass, and what was expanded."""
+    """A copy of one of a verified module's functions after every pass, and what was expanded.
+
+    `strict` refuses to expand ops that the target lacks. The user's `passes`, and then `rules`, run
+    once calls have been inlined. `after` sees the IR after each pass.
+    """
     expansions: list[Expansion] = []
 
     def report(op: Operation, into: str) -> None:
@@ -58,7 +65,11 @@ def lower(
     for func in called_from(function):
         own.body.entry.insert(clone(func))
     own.body.entry.insert(copy)
-    PassManager(pipeline(target, report, optimize), after=after).run(own)
+    inline, *others = pipeline(target, report, optimize)
+    PassManager([inline], after=after).run(own)
+    if added := [*passes, *([Pass("rules", partial(rules.apply, target=target))] if rules else [])]:
+        PassManager(added, verify_each=True, after=after).run(own)
+    PassManager(others, after=after).run(own)
     return copy, tuple(dict.fromkeys(expansions))
 
 
@@ -66,18 +77,10 @@ def compile_program(
     module: Module,
     target: Target,
     name: str | None = None,
-    *,
-    strict: bool = False,
-    optimize: bool = True,
-    after: Hook | None = None,
+    **options: Any,
 ) -> Program:
-    """Verify, lower and emit one kernel. The module is left as it is.
-
-    `strict` refuses to expand ops that the target lacks. `after` sees the IR after each pass.
-    """
+    """Verify, lower and emit one kernel, with the options of `lower`. The module is unchanged."""
     module.verify()
     kernel = choose(module, KernelOp, name)
-    lowered, expansions = lower(
-        module, kernel, target, strict=strict, optimize=optimize, after=after
-    )
+    lowered, expansions = lower(module, kernel, target, **options)
     return emit_kernel(lowered, target, expansions)

@@ -65,7 +65,7 @@ def _outline(root: Operation) -> Iterator[object]:
         # By repr, NaN equals NaN and 0.0 differs from -0.0.
         yield (
             op.declaration.name,
-            op.block and op is not root and numbers[op.block],
+            op is not root and numbers[op.block],
             [repr(v) if isinstance(v, Literal) else numbers.get(v, v) for v in op.operands],
             op.keywords,
             {name: repr(value) for name, value in op.attributes.items()},

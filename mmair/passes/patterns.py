@@ -30,6 +30,14 @@ class Rules:
         """A decorator that adds a rule for an op class or interface. `into` is for reports."""
 
         def add(rule: Rule[_Op]) -> Rule[_Op]:
+            # A rerun notebook cell replaces its rule, which would otherwise be tried first.
+            if rule.__module__ == "__main__" and rule.__qualname__.isidentifier():
+                stale = "__main__", rule.__qualname__, cls.__qualname__
+                self._rules = [
+                    (on, old, text)
+                    for on, old, text in self._rules
+                    if (old.__module__, old.__qualname__, on.__qualname__) != stale
+                ]
             self._rules.append((cls, rule, into))
             return rule
 

@@ -7,7 +7,7 @@ a kernel takes to compile. So the methods that launch import what they need.
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
@@ -34,7 +34,10 @@ if TYPE_CHECKING:
 class Kernel:
     """One PTX kernel. Call it with its arguments to launch it."""
 
-    def __init__(self, program: Program) -> None:
+    _recompile: Callable[..., Program] | None = None
+
+    def __init__(self, program: Program, recompile: Callable[..., Program] | None = None) -> None:
+        self._recompile = recompile
         self._initialize(program.ptx, program.name, f"<ptx of {program.name}>", program)
 
     @classmethod
@@ -72,6 +75,15 @@ class Kernel:
     def expansions(self) -> tuple[Expansion, ...]:
         """The ops that the target lacks, and what each became."""
         return self.program.expansions if self.program else ()
+
+    def stages(self) -> list[tuple[str, str]]:
+        """Each pass's name and the IR after it. Empty unless `compile` made this very object."""
+        stages: list[tuple[str, str]] = []
+        if self._recompile is not None:
+            program = self._recompile(after=lambda step, ir: stages.append((step.name, str(ir))))
+            if program.ptx != self.ptx:
+                raise ArgumentError(f"the module has changed since @{self.name} was compiled")
+        return stages
 
     @property
     def cubin(self) -> bytes:

@@ -1,0 +1,104 @@
+"""Completions, signatures and help for ops, all read from their declarations."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from inspect import Parameter, Signature
+
+from mmair.errors import ParseError
+from mmair.ir import OPS, parse_mnemonic
+from mmair.ir.declare import REQUIRED, Declaration, Operands
+
+_USAGE = """\
+Write an op's modifiers as attributes or as keywords, and call it to add it to the kernel. A word
+that Python reserves takes an underscore, as in `tile.copy.async_`. `returns=` gives a result type
+that cannot be inferred, or a list of them. The call gives None, one value, or a tuple."""
+
+
+def python_name(word: str) -> str:
+    return word + "_" * keyword.iskeyword(word)
+
+
+def _longer_ops(mnemonic: str) -> list[str]:
+    return sorted(name for name in OPS if name.startswith(f"{mnemonic}."))
+
+
+def _resolve(mnemonic: str) -> tuple[Declaration | None, set[str]]:
+    """The op that a mnemonic names, if any, and the modifiers that it has settled."""
+    try:
+        cls, given = parse_mnemonic(mnemonic)
+    except ParseError:
+        return None, set()
+    return cls.declaration, set(given)
+
+
+def longer_words(mnemonic: str) -> set[str]:
+    """The words that lead from here to other ops."""
+    return {name[len(mnemonic) + 1 :].partition(".")[0] for name in _longer_ops(mnemonic)}
+
+
+def modifier_words(mnemonic: str) -> set[str]:
+    """The words of the modifiers that are still open."""
+    declared, given = _resolve(mnemonic)
+    modifiers = [each for each in declared.modifiers if each.name not in given] if declared else []
+    return {word for each in modifiers for choice in each.choices for word in choice.split(".")}
+
+
+def next_words(mnemonic: str) -> list[str]:
+    words = longer_words(mnemonic) | modifier_words(mnemonic)
+    return sorted(python_name(word) for word in words if word.isidentifier())
+
+
+def signature(mnemonic: str) -> Signature | None:
+    declared, given = _resolve(mnemonic)
+    if declared is None:
+        return None
+    parameters = [
+        Parameter(
+            python_name(each.name),
+            Parameter.VAR_POSITIONAL if isinstance(each, Operands) else Parameter.POSITIONAL_ONLY,
+        )
+        for each in [*filter(None, [declared.leading]), *declared.operands]
+    ]
+    constants = [name for name, each in declared.constants.items() if each is not declared.leading]
+    keywords = [*declared.options, *constants, *["returns"] * bool(declared.results)]
+    return Signature(
+        parameters
+        + [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None)
+            for name in keywords
+            if name not in given and not keyword.iskeyword(name)
+        ]
+    )
+
+
+def _fields(declared: Declaration) -> list[tuple[str, str]]:
+    rows = [(each.name, each.constraint.description) for each in declared.operands]
+    rows += [(f"{name}=", each.constraint.description) for name, each in declared.options.items()]
+    for modifier in declared.modifiers:
+        optional = " (optional)" * (modifier.default is not REQUIRED)
+        rows.append((f"{modifier.name}=", modifier.description + optional))
+    for name, attribute in declared.attributes.items():
+        default = "" if attribute.default is REQUIRED else f", by default {attribute.default!r}"
+        rows.append((name + "=" * (not attribute.leading), attribute.kind.__name__ + default))
+    for result in declared.results:
+        like = result.like and f"of the type of {result.like.name}"
+        rows.append((f"-> {result.name}", like or result.constraint.description))
+    return rows
+
+
+def _table(rows: list[tuple[str, str]]) -> str:
+    width = max((len(name) for name, _ in rows), default=0)
+    return "\n".join(f"  {name:{width}}  {text}".rstrip() for name, text in rows)
+
+
+def describe(mnemonic: str) -> str:
+    """An op's documentation and its parts; or, for a dialect, a list of its ops."""
+    declared, _ = _resolve(mnemonic)
+    if declared is not None:
+        parts = [inspect.getdoc(declared.cls), _table(_fields(declared))]
+        return "\n\n".join(filter(None, [f"{mnemonic}{signature(mnemonic)}", *parts]))
+    docs = {name: inspect.getdoc(OPS[name]) or "" for name in _longer_ops(mnemonic)}
+    rows = [(name, " ".join(doc.partition("\n\n")[0].split())) for name, doc in docs.items()]
+    return f"{_USAGE}\n\n{_table(rows)}" if rows else f"No op starts with {mnemonic}."

@@ -41,12 +41,9 @@ _HOMES = {
     "Schedule": "kernels.problem",
     "TensorMap": "runtime",
     "compile": "runtime.compiling",
-<<<<<<< HEAD
-    "gemm": "kernels.generate",
-=======
     "func": "builder",
+    "gemm": "kernels.generate",
     "kernel": "runtime.decorator",
->>>>>>> ca7c9fa (Add the kernel and func decorators, help for ops, and users' passes and rules)
     "load": "dialects.builtin",
     "matmul": "kernels.matmul",
     "pack": "runtime.packing",
@@ -71,12 +68,9 @@ __all__ = [
     "TensorMap",
     "VerifyError",
     "compile",
-<<<<<<< HEAD
-    "gemm",
-=======
     "func",
+    "gemm",
     "kernel",
->>>>>>> ca7c9fa (Add the kernel and func decorators, help for ops, and users' passes and rules)
     "load",
     "matmul",
     "pack",

@@ -1,0 +1,126 @@
+"""Mangled examples and random ops, through the parser, the verifier, the compiler and ptxas.
+
+python -m tests.syntax.fuzz [--seconds 60] [--seed 0]
+"""
+
+import argparse
+import collections
+import random
+import re
+import signal
+import time
+import traceback
+from pathlib import Path
+
+import mmair
+from mmair import ir
+from mmair.isa.targets import TARGETS
+from mmair.runtime import ptxas
+from mmair.testing import assert_round_trips
+from tests.syntax import samples
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.mmair"))
+TOKEN = re.compile(r"%\w+|\d+|[A-Za-z_]\w*?(?=x\d|x[a-z]\w*\d|\b)|\S")
+ODD = ["0", "1", "-1", "3", "7", "8", "1024", "65536", "999999999", "2147483648", "0.5", "nan"]
+MARKS = [*'{}()[]<>,:=%^@".?\\\n\0é', "//", "->", "else", "yield", "return", "true", "%_"]
+PATIENCE = 20
+
+
+def mangle(text, random):
+    """The text with one or two small changes, most of which keep it well-formed."""
+    for _ in range(random.choice([1, 1, 2])):
+        text = random.choice([swap_token, swap_token, swap_token, shuffle_lines, scratch])(
+            text, random
+        )
+    return text
+
+
+def swap_token(text, random):
+    code = re.sub(r"//.*", lambda comment: " " * len(comment[0]), text)
+    tokens = [each for each in TOKEN.finditer(code) if re.match(r"[%\w]", each[0])]
+    old = random.choice(tokens)
+    if old[0][0] == "%":
+        choices = [each[0] for each in tokens if each[0][0] == "%"] + ODD
+    elif old[0].isdigit():
+        choices = [*ODD, str(int(old[0]) * 2), str(int(old[0]) // 2), str(int(old[0]) + 1)]
+    elif old[0] in ir.TYPES:
+        choices = list(ir.TYPES)
+    else:
+        choices = [name.rpartition(".")[2] for name in ir.OPS] + ["row", "col", "a", "b", "acc"]
+    return text[: old.start()] + random.choice(choices) + text[old.end() :]
+
+
+def shuffle_lines(text, random):
+    lines = text.split("\n")
+    line = lines.pop(index := random.randrange(len(lines)))
+    for place in random.choice([[], [index, index], [index + random.randint(-6, 6)]]):
+        lines.insert(place, line)
+    return "\n".join(lines)
+
+
+def scratch(text, random):
+    start = random.randrange(len(text))
+    return text[:start] + random.choice(["", *MARKS]) + text[start + random.randint(0, 3) :]
+
+
+def attempt(text, arch):
+    """How far the text gets. Anything but a located error or PTX that assembles is raised."""
+    stage = "refused by the parser"
+    try:
+        module = mmair.parse(text)
+        stage = "refused by the verifier"
+        module.verify()
+        stage = "refused by the compiler"
+        kernel = mmair.compile(module, arch)
+    except mmair.MmairError as error:
+        assert error.location, f"no location: {error}"
+        return stage
+    assert_round_trips(module)
+    # Inline PTX is the user's own, and nothing but ptxas checks it.
+    if not re.search(r'nv\.asm[\w.]* "[^"]', text):
+        ptxas.check(kernel.ptx, arch)
+    return "assembled"
+
+
+def trial(seed):
+    """The text and the target that a seed stands for."""
+    chance = random.Random(seed)
+    if seed % 4:
+        text = samples.Sample(chance.choice(samples.plain_ops()), chance).text
+        return text, chance.choice(list(TARGETS))
+    return mangle(chance.choice(EXAMPLES).read_text(), chance), chance.choice(["sm_80", "sm_90a"])
+
+
+def give_up(*_):
+    raise TimeoutError(f"over {PATIENCE} s")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seed", type=int, default=0, help="the first of consecutive seeds")
+    options = parser.parse_args()
+    signal.signal(signal.SIGALRM, give_up)
+    outcomes, faults = collections.Counter(), set()
+    seed, end = options.seed, time.monotonic() + options.seconds
+    while time.monotonic() < end:
+        text, arch = trial(seed)
+        signal.alarm(PATIENCE)
+        try:
+            outcomes[attempt(text, arch)] += 1
+        except Exception as error:
+            outcomes["FAULT"] += 1
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            fault = place.name, re.sub(r"\d+", "", getattr(error, "message", ""))
+            if fault not in faults:
+                faults.add(fault)
+                print(f"--- seed {seed}, {arch}, {place.filename}:{place.lineno}")
+                print(f"{type(error).__name__}: {error}\n{text if seed % 4 else ''}", flush=True)
+        seed += 1
+    signal.alarm(0)
+    print(f"seeds {options.seed} to {seed - 1}: {dict(outcomes)}")
+    raise SystemExit(bool(faults))
+
+
+if __name__ == "__main__":
+    main()

@@ -10,16 +10,14 @@ import re
 import signal
 import time
 import traceback
-from pathlib import Path
 
 import mmair
 from mmair import ir
 from mmair.isa.targets import TARGETS
 from mmair.runtime import ptxas
-from mmair.testing import assert_round_trips
+from mmair.testing import assert_round_trips, compile_each
 from tests.syntax import samples
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.mmair"))
 TOKEN = re.compile(r"%\w+|\d+|[A-Za-z_]\w*?(?=x\d|x[a-z]\w*\d|\b)|\S")
 ODD = ["0", "1", "-1", "3", "7", "8", "1024", "65536", "999999999", "2147483648", "0.5", "nan"]
 MARKS = [*'{}()[]<>,:=%^@".?\\\n\0é', "//", "->", "else", "yield", "return", "true", "%_"]
@@ -71,24 +69,27 @@ def attempt(text, arch):
         stage = "refused by the verifier"
         module.verify()
         stage = "refused by the compiler"
-        kernel = mmair.compile(module, arch)
+        programs = compile_each(module, TARGETS[arch])
     except mmair.MmairError as error:
         assert error.location, f"no location: {error}"
         return stage
     assert_round_trips(module)
     # Inline PTX is the user's own, and nothing but ptxas checks it.
     if not re.search(r'nv\.asm[\w.]* "[^"]', text):
-        ptxas.check(kernel.ptx, arch)
+        for program in programs:
+            ptxas.check(program.ptx, arch)
     return "assembled"
 
 
 def trial(seed):
     """The text and the target that a seed stands for."""
     chance = random.Random(seed)
-    if seed % 4:
+    if seed % 2:
         text = samples.Sample(chance.choice(samples.plain_ops()), chance).text
         return text, chance.choice(list(TARGETS))
-    return mangle(chance.choice(EXAMPLES).read_text(), chance), chance.choice(["sm_80", "sm_90a"])
+    case = chance.choice(samples.written())
+    arch = chance.choice([case.target.name, chance.choice(list(TARGETS))])
+    return mangle(case.source.strip(), chance), arch
 
 
 def give_up(*_):
@@ -115,7 +116,7 @@ def main():
             if fault not in faults:
                 faults.add(fault)
                 print(f"--- seed {seed}, {arch}, {place.filename}:{place.lineno}")
-                print(f"{type(error).__name__}: {error}\n{text if seed % 4 else ''}", flush=True)
+                print(f"{type(error).__name__}: {error}\n{text}", flush=True)
         seed += 1
     signal.alarm(0)
     print(f"seeds {options.seed} to {seed - 1}: {dict(outcomes)}")

@@ -1,10 +1,14 @@
-"""Random kernels around one op, written from the op's declaration alone."""
+"""Kernels to test with: those of the repository, and random ones around any one op."""
+
+from functools import cache
+from pathlib import Path
 
 from mmair import ir
-from mmair.dialects import builtin  # noqa: F401
 from mmair.errors import VerifyError
 from mmair.ir.declare import REQUIRED, Immediate, Operands, Results
+from mmair.testing import cases
 
+ROOT = Path(__file__).parents[2]
 ELEMENTS = ["f16", "bf16", "tf32", "f32", "f64", "s8", "u8", "s32", "e4m3", "s4", "e2m1", "b1"]
 SCALARS = ["pred", "s32", "s32", "u32", "b32", "s64", "u64", "s16", "u16", "b16", *ELEMENTS]
 SHAPES = ["8x8", "16x8", "16x16", "16x32", "32x8", "64x16", "64x32", "64x64", "64x1", "128x16"]
@@ -14,11 +18,23 @@ OPEN_MODIFIERS = ["m64n16k16", "m64n32k8", "m64n64k16", "m64n64k32"]
 ACCUMULATOR = "frag<acc, {}xf32, warpgroup, in_flight>"
 
 
+@cache
+def written():
+    """The examples, and the cases of all test files, but for those that are meant to fail."""
+    found = [*cases(ROOT / "examples"), *cases(ROOT / "tests")]
+    return [case for case in found if "ERROR" not in [each.name for each in case.directives]]
+
+
 def spelled_types():
     yield from SCALARS * 8
     yield from ["smem<mbarrier>", "smem<1xmbarrier>", "ptr<shared, mbarrier>"]
     yield from map(ACCUMULATOR.format, ["64x16", "64x32", "64x64"])
+    yield from ["desc<a, f16, row, swizzle=128>", "desc<b, f16, col, swizzle=128>"]
+    yield from ["quadpair<a, 8x4xf16, row>", "quadpair<acc, 8x8xf32>"]
+    yield from ["scales<a, 64x4xue8m0>", "scales<b, 2x8xue8m0>", "gmem<64x64xue8m0, row>"]
     for element in ELEMENTS:
+        yield from (f"wmma<{role}, 16x16x{element}, row>" for role in "ab")
+        yield f"wmma<acc, 16x16x{element}>"
         yield from (f"vec<{count}x{element}>" for count in (2, 4, 8))
         yield from (f"ptr<{space}, {element}>" for space in ("global", "shared", "cluster"))
         yield from (f"smem<256x{element}>", f"gmem<Nx{element}>")
@@ -47,11 +63,15 @@ def legal_types():
 TYPES = list(legal_types())
 
 
+def own_ops():
+    return [cls for _, cls in sorted(ir.OPS.items()) if cls.__module__.startswith("mmair.")]
+
+
 def plain_ops():
-    """The registered ops that stand on a line of their own within a kernel."""
+    """mmair's own ops that stand on a line of their own within a kernel."""
     return [
         cls
-        for cls in ir.OPS.values()
+        for cls in own_ops()
         if not (cls.declaration.regions or issubclass(cls, ir.Named | ir.Terminator))
     ]
 
@@ -84,7 +104,7 @@ class Sample:
         text, element = str(type), getattr(type, "element", None)
         if "in_flight" in text:
             return self.define(f"nv.wgmma.fence {self.value(type.fragment)}")
-        if text.startswith("frag"):
+        if text.startswith(("frag", "wmma", "quadpair")):
             return self.define(f"tile.zero : {type}")
         if text.startswith("smem"):
             return self.define(f"gpu.shared : {type}")

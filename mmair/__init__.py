@@ -16,7 +16,7 @@ from mmair.errors import (
 )
 
 if TYPE_CHECKING:
-    from mmair.builder import func
+    from mmair.builder import MmaTile, TensorCoreAsync, func
     from mmair.dialects.builtin import Module, load, parse
     from mmair.isa.kinds import MmaKind
     from mmair.isa.matrix_moves import LdMatrixForm
@@ -36,9 +36,11 @@ _HOMES = {
     "LdMatrixForm": "isa.matrix_moves",
     "MathPrecision": "isa.precision",
     "MmaKind": "isa.kinds",
+    "MmaTile": "builder",
     "Module": "dialects.builtin",
     "Packed": "kernels.operands",
     "Schedule": "kernels.problem",
+    "TensorCoreAsync": "builder",
     "TensorMap": "runtime",
     "compile": "runtime.compiling",
     "func": "builder",
@@ -59,12 +61,14 @@ __all__ = [
     "LdMatrixForm",
     "MathPrecision",
     "MmaKind",
+    "MmaTile",
     "MmairError",
     "Module",
     "Packed",
     "ParseError",
     "Schedule",
     "TargetError",
+    "TensorCoreAsync",
     "TensorMap",
     "VerifyError",
     "compile",

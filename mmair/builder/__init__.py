@@ -2,9 +2,12 @@
 
 from mmair.builder.control import loop, otherwise, when
 from mmair.builder.functions import define_kernel
+from mmair.builder.mma_tile import MmaIOConfig, MmaTile, MoveMethod
 from mmair.builder.namespaces import arith, call, gpu, nv, tile
 from mmair.builder.ops import OpPath
+from mmair.builder.parts import cut
 from mmair.builder.signatures import b32, bf16, f16, f32, f64, pred, s32, s64, u32, u64
+from mmair.builder.tensor_core_async import TensorCoreAsync
 from mmair.builder.tracing import func
 from mmair.builder.values import Expr, Variable, const
 from mmair.dialects.builtin import Module
@@ -20,13 +23,17 @@ __all__ = [
     "Fragment",
     "Global",
     "Mapped",
+    "MmaIOConfig",
+    "MmaTile",
     "Module",
+    "MoveMethod",
     "OpPath",
     "Order",
     "Pointer",
     "Role",
     "Scalar",
     "Shared",
+    "TensorCoreAsync",
     "Variable",
     "Vector",
     "arith",
@@ -34,6 +41,7 @@ __all__ = [
     "bf16",
     "call",
     "const",
+    "cut",
     "define_kernel",
     "f16",
     "f32",

@@ -55,6 +55,9 @@ class Scope:
                 value.name = value.name or cell.name
         self.bindings[cell] = value
 
+    def sees(self, cell: Cell) -> bool:
+        return cell in self.bindings or (self.outer is not None and self.outer.sees(cell))
+
     def changed(self) -> list[Cell]:
         return [cell for cell, value in self.on_entry.items() if self.bindings[cell] is not value]
 
@@ -75,6 +78,15 @@ def entering(scope: Scope) -> Iterator[Scope]:
         yield scope
     finally:
         _scope.reset(token)
+
+
+@contextmanager
+def located() -> Iterator[None]:
+    """Lay the errors of a type or a table, which know no location, at the caller's line."""
+    try:
+        yield
+    except MmairError as error:
+        raise VerifyError(error.message, caller()) from None
 
 
 def check_in_sight(value: Value, block: Block | None) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, NoReturn, Self, get_args, get_origin
+from collections.abc import Callable, Iterator, Sequence
+from enum import StrEnum
+from typing import Annotated, Any, NoReturn, Self, TypeVar, get_args, get_origin
 
 from mmair.builder.context import Cell, current, make
 from mmair.builder.source import assigned_names, caller
@@ -12,9 +13,12 @@ from mmair.dialects.arith import bits, convert, elementwise
 from mmair.dialects.builtin import Subscript
 from mmair.dialects.gpu.memory import Dim
 from mmair.dialects.scalars import Scalar, element_of
-from mmair.errors import MmairError, VerifyError
+from mmair.errors import MmairError, VerifyError, listing
 from mmair.ir import Literal, Number, Operation, Type, Value, literal, parse_type, plain_type
 from mmair.isa.elements import Element
+from mmair.isa.mma import MmaShape
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
 
 
 def as_type(given: object) -> Type:
@@ -27,6 +31,27 @@ def as_type(given: object) -> Type:
         return Scalar(given) if isinstance(given, Element) else parse_type(str(given))
     except MmairError as error:
         raise type(error)(error.message, caller()) from None
+
+
+def as_element(given: object) -> Element:
+    if isinstance(given, Element):
+        return given
+    if not isinstance(scalar := as_type(given), Scalar):
+        raise VerifyError(f"expected an element type, found {scalar}", caller())
+    return scalar.element
+
+
+def as_member(choices: type[_Choice], given: str) -> _Choice:
+    if given not in list(choices):
+        raise VerifyError(f"expected {listing(choices)}, found {given!r}", caller())
+    return choices(given)
+
+
+def as_shape(given: Sequence[int]) -> MmaShape:
+    match given:
+        case [int(m), int(n), int(k)] if min(given) > 0:
+            return MmaShape(m, n, k)
+    raise VerifyError(f"a product's shape is (m, n, k), found {given!r}", caller())
 
 
 def as_operand(given: object) -> Value | Number:
@@ -117,11 +142,7 @@ class Expr:
 
     def to(self, element: object) -> Expr:
         """The same numbers, converted to another element type."""
-        if not isinstance(element, Element):
-            scalar = as_type(element)
-            if not isinstance(scalar, Scalar):
-                raise VerifyError(f"`to` takes an element type, found {scalar}", caller())
-            element = scalar.element
+        element = as_element(element)
         if element is self.element:
             return Expr(self.value)
         return Expr(make(convert.Convert, [self.value], {"to": element})[0])
@@ -221,6 +242,11 @@ class Variable(Expr):
     @property
     def value(self) -> Value:
         return current().read(self._cell)
+
+    @property
+    def is_in_sight(self) -> bool:
+        """Whether the block that made it is still open."""
+        return current().sees(self._cell)
 
     def __repr__(self) -> str:
         return f"Variable({self._cell.name or ''})"

@@ -160,6 +160,11 @@ class Vector(Numeric):
         return Vector(element, self.count)
 
 
+def raw_bytes(count: int) -> Numeric:
+    """The type that moves this many bytes in one access."""
+    return Vector(Element.b32, count // 4) if count > 4 else Scalar(Element[f"b{8 * count}"])
+
+
 def scalars(description: str, test: Callable[[Element], bool]) -> Constraint:
     return Constraint(description, lambda found: isinstance(found, Scalar) and test(found.element))
 

@@ -24,7 +24,7 @@ from mmair.dialects.nv.wgmma import Committer, Issuer, check_operand_view, wgmma
 from mmair.dialects.scalars import PRED, S32, Numeric, Scalar, element_of
 from mmair.dialects.scales import Scales
 from mmair.dialects.threads import Collective, WarpgroupCollective
-from mmair.dialects.views import Global, Order, Place, Shared, View, check_window
+from mmair.dialects.views import Global, Place, Shared, View, check_window, k_major_order
 from mmair.errors import listing
 from mmair.ir import (
     Dialect,
@@ -270,7 +270,7 @@ class Transfer(Collective):
         if fragment.element is not view.element:
             raise self.error(f"{view} holds {view.element}, but {fragment} does not; convert it")
         check_window(self.view, fragment.shape)
-        run = Order.COL if fragment.role is Role.B else Order.ROW
+        run = k_major_order(fragment.role)
         if view.padded and not (isinstance(view, Shared) and self.results and not self.plain):
             raise self.error(f"only a load from shared memory, by ldmatrix, can read {view}")
         if view.padded != (fragment.slot_bits > fragment.element.bits):
@@ -446,7 +446,9 @@ class TileMma(Product, WarpProduct):
     """`%d = tile.mma %a, %b, %c` is `a * b + c`, for any multiple of an instruction's shape.
 
     A and B are fragments or shared views; a view stands for the window at its origin, over all its
-    K. A warpgroup's accumulator uses wgmma, and waits for it. `satfinite` clamps once, at the end.
+    K. A warpgroup's accumulator uses wgmma, and waits for it. A warp's `satfinite` clamps once,
+    at the end, and a warpgroup's after each instruction.
+
     A warp may also multiply f32, with IEEE fused multiply-adds; scale blocks of K by `scale_a` and
     `scale_b`; or keep integers off the tensor cores with `dp4a`.
     """

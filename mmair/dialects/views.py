@@ -24,6 +24,7 @@ from mmair.dialects.scalars import (
 from mmair.errors import ParseError, VerifyError, listing
 from mmair.ir import Constraint, Literal, Type, Value
 from mmair.isa.elements import Element
+from mmair.isa.layouts import Role
 from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS, SWIZZLES
 from mmair.isa.tensormap import MAX_RANK, TMA_SHARED_ALIGN, box_problem
 
@@ -34,6 +35,11 @@ class Order(StrEnum):
     ROW = "row"
     COL = "col"
     STRIDED = "strided"
+
+
+def k_major_order(role: Role) -> Order:
+    """The order in which a fragment's neighbouring slots are neighbours in memory."""
+    return Order.COL if role is Role.B else Order.ROW
 
 
 def _parse_setting(name: str, text: str) -> int | tuple[int, ...]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mmair.builder import Expr, Fragment, gpu, tile
-from mmair.dialects.fragments import InFlight, fragment_of, part_origins
-from mmair.isa.layouts import Atom, Coordinate
+from mmair.builder import Expr, gpu
+from mmair.isa.layouts import Atom
 from mmair.passes.patterns import once
 
 Index = Expr | int
@@ -30,12 +29,3 @@ def from_thread_bits(steps: Sequence[int]) -> Index:
             total += (gpu.thread_id() >> low & (1 << high - low) - 1) * steps[low]
         low = high
     return total
-
-
-def cut(whole: Expr, shape: Coordinate) -> dict[Coordinate, Expr]:
-    """A fragment's parts of one shape, by their corners, row by row."""
-    fragment = fragment_of(whole.type)
-    part: Fragment | InFlight = fragment.with_shape(*shape)
-    part = part if whole.type is fragment else InFlight(fragment_of(part))
-    corners = part_origins(fragment.shape, shape)
-    return {corner: tile.slice(whole, *corner, returns=part) for corner in corners}

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from itertools import product
-
-from mmair.builder import Expr, Fragment, nv, tile
+from mmair.builder import Expr, nv, tile
+from mmair.builder.tensor_core_async import issue_wgmmas
 from mmair.dialects import tile as ops
 from mmair.dialects.fragments import fragment_of
 from mmair.dialects.nv.wgmma import wgmma_form
-from mmair.isa.layouts import Role
 from mmair.isa.mma import WGMMA_M, MmaShape
 from mmair.isa.targets import Target
-from mmair.passes.lanes import cut
 from mmair.passes.patterns import LOWERINGS, Replacement
 
 
@@ -28,16 +25,6 @@ def _warpgroup_product(op: ops.TileMmaAsync, target: Target) -> Replacement:
     a, b, whole = Expr(op.a), Expr(op.b), op.shape
     step = wgmma_form(a.element, b.element, fragment_of(op.c).element).k
     shape = MmaShape(WGMMA_M, whole.n, step)
-    parts = cut(a, shape.of(Role.A)) if isinstance(a.type, Fragment) else None
-    sums = cut(nv.wgmma.fence(op.c), shape.of(Role.ACC))
-    for k, (top, _) in product(range(0, whole.k, step), sums):
-        sums[top, 0] = nv.wgmma.mma_async(
-            parts[top, k] if parts else a[top, k],
-            b[k, 0],
-            sums[top, 0],
-            shape=shape,
-            satfinite=op.satfinite,
-            accumulate=None if k else op.accumulate,
-        )
+    pending = issue_wgmmas(a, b, nv.wgmma.fence(op.c), shape, op.accumulate, op.satfinite)
     nv.wgmma.commit_group()
-    return [tile.join(*sums.values(), returns=op.d.type)]
+    return pending

@@ -9,26 +9,20 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from mmair.builder import Expr, Fragment, arith, gpu, nv, tile, when
+from mmair.builder import Expr, Fragment, arith, cut, gpu, nv, tile, when
 from mmair.dialects import tile as ops
 from mmair.dialects.fragments import Packing, part_origins
 from mmair.dialects.gpu.kernel import KernelOp
 from mmair.dialects.nv.copies import COPY_SIZES
 from mmair.dialects.nv.matrix_moves import holds_what_form_moves, row_steps
-from mmair.dialects.scalars import Numeric, Scalar, Vector
+from mmair.dialects.scalars import Numeric, raw_bytes
 from mmair.dialects.views import Global, Order, Place, Shared
 from mmair.errors import VerifyError
-from mmair.isa.elements import Element
 from mmair.isa.matrix_moves import LdMatrixForm, MatrixMoveForm, StMatrixForm
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import Feature, Target
-from mmair.passes.lanes import cut, thread_origin
+from mmair.passes.lanes import thread_origin
 from mmair.passes.patterns import LOWERINGS, Replacement
-
-
-def raw_bytes(count: int) -> Numeric:
-    """The type that moves this many bytes in one access."""
-    return Vector(Element.b32, count // 4) if count > 4 else Scalar(Element[f"b{8 * count}"])
 
 
 def bounds_test(view: Expr) -> Callable[[Sequence[int]], Expr | None]:

@@ -27,7 +27,10 @@ class Rules:
     _rules: list[tuple[type[Operation], Rule[Any], str]] = field(factory=list)
 
     def on(self, cls: type[_Op], into: str = "") -> Callable[[Rule[_Op]], Rule[_Op]]:
-        """A decorator that adds a rule for an op class or interface. `into` is for reports."""
+        """A decorator that adds a rule for an op class or interface.
+
+        `into` says what the op becomes. A rule without it is never reported.
+        """
 
         def add(rule: Rule[_Op]) -> Rule[_Op]:
             # A rerun notebook cell replaces its rule, which would otherwise be tried first.
@@ -67,7 +70,7 @@ class Rules:
                 made = rule(op, target)
                 depth -= 1
                 if made is not None:
-                    if report and not depth:
+                    if report and into and not depth:
                         report(op, into)
                     return [made.value] if isinstance(made, Expr) else [each.value for each in made]
             return None

@@ -18,6 +18,7 @@ from mmair.passes import (  # noqa: F401 - these add their rules to the tables
     products,
 )
 from mmair.passes.cleanup import gather_group_ids, hoist, remove_dead_code, simplify
+from mmair.passes.expand.wgmma import ground_accumulators
 from mmair.passes.inline import inline
 from mmair.passes.legality import check_target
 from mmair.passes.lower_scf import lower_scf
@@ -28,12 +29,17 @@ Report = Callable[[Operation, str], object]
 _OPTIONAL = ("hoist", "simplify")
 
 
+def _expand(root: Operation, target: Target, report: Report | None) -> bool:
+    ground_accumulators(root, target)
+    return EXPANSIONS.apply(root, target, report)
+
+
 def pipeline(target: Target, report: Report | None = None, optimize: bool = True) -> list[Pass]:
     """Every pass, in order. `report` hears of each op that is expanded, and into what."""
     steps: dict[str, Callable[[Operation], bool]] = {
         "inline": inline,
         "gather-ids": gather_group_ids,
-        "expand": partial(EXPANSIONS.apply, target=target, report=report),
+        "expand": partial(_expand, target=target, report=report),
         # A tile op is never said to be expanded, whatever it takes to carry it out.
         "lower-tile": partial((LOWERINGS | EXPANSIONS).apply, target=target),
         "lower-views": partial(ADDRESSES.apply, target=target),

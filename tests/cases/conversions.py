@@ -2,22 +2,18 @@
 
 from functools import cache, partial
 
-import ml_dtypes
 import numpy as np
 
 from mmair.builder import Element, Fragment, Module, Scalar, Vector, arith, define_kernel, gpu
 from mmair.dialects.fragments import Packing
 from tests.cases import Case
+from tests.cases.arrays import dtype
 
 E = Element
 FLOATS = [each for each in E if each.is_float]
 ROUNDED = [each for each in FLOATS if each not in (E.f32, E.f64)]
 NUMBERS = [*FLOATS, E.b1, *(E[f"{sign}{bits}"] for sign in "su" for bits in (4, 8, 16, 32, 64))]
 THREADS = 32
-
-
-def dtype(element):
-    return np.dtype(getattr(ml_dtypes, element.dtype, element.dtype))
 
 
 def unsigned(element):

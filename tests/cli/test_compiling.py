@@ -45,7 +45,7 @@ def test_check_compiles_for_the_targets_it_is_given(mmair):
     assert mmair("check gemm_sm80.mmair --arch sm_80 --arch 90a").status == 0
     status, _, err = mmair("check gemm_sm80.mmair --arch sm_61")
     assert status == 1
-    assert "sm_61 lacks" in err
+    assert "but sm_61 has 49152" in err
 
 
 def test_fmt_rewrites_through_a_link_and_keeps_the_mode(mmair):

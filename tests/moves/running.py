@@ -14,3 +14,11 @@ def run(case, target):
     kernel(*arguments, device="sim")
     case.check(arguments)
     return kernel, arguments
+
+
+def assert_expansion_agrees(case, native, expanded):
+    """The case is right on both targets, to the same bits, and only the second expands an op."""
+    (as_written, wanted), (stand_in, found) = run(case, native), run(case, expanded)
+    assert not as_written.expansions and stand_in.expansions
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert np.asarray(ours).tobytes() == np.asarray(theirs).tobytes()

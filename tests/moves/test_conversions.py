@@ -5,7 +5,8 @@ import mmair
 from mmair.builder import Element, Fragment, Scalar, Vector
 from mmair.isa.targets import TARGETS
 from tests.cases import conversions
-from tests.cases.conversions import ROUNDED, conversion, dtype, ladder
+from tests.cases.arrays import dtype
+from tests.cases.conversions import ROUNDED, conversion, ladder
 from tests.moves.running import run
 
 NONE_NATIVE, ALL_NATIVE = "sm_61", "sm_120a"

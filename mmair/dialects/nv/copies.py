@@ -118,6 +118,10 @@ def _map_address(out: Assembler, tensor: Value) -> Address:
     origin = [out.registers(each)[0] for move in place.moves for each in move]
     origin = origin or [out.constant(32, 0)] * mapped.rank
     origin = origin if mapped.order is Order.COL else origin[::-1]
+    if mapped.storage_bits < 8:
+        # The map of a packed array counts bytes.
+        elements, origin[0] = origin[0], Register(32)
+        out.emit("shr.s32", origin[0], elements, (8 // mapped.storage_bits).bit_length() - 1)
     stack = [out.registers(each)[0] for each in reversed(place.stack)]
     return Address(out.array(place.root).address, coordinates=origin + stack)
 
@@ -135,6 +139,9 @@ class TensorCopy(TmaFamily, Addressing):
         assert isinstance(mapped, Mapped)
         if mapped.stack_rank:
             raise self.error(f"needs one matrix of {mapped}: give it a subscript")
+        start = Place.of(tensor).fixed_origin(mapped.contiguous_axis or 0) or 0
+        if start % (step := 8 * CHUNK // mapped.storage_bits):
+            raise self.error(f"a box starts at a multiple of {step} in its lines, not at {start}")
         if not isinstance(shared, Shared):
             return
         for name in ("element", "padded", "order", "swizzle"):

@@ -1,4 +1,4 @@
-"""`ldmatrix` and `stmatrix`."""
+"""`ldmatrix`, `stmatrix` and `movmatrix`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import ClassVar
 
-from mmair.dialects.assembly import Assembler
+from mmair.dialects.assembly import Assembler, Emitted
 from mmair.dialects.fragments import Fragment, Packing
 from mmair.dialects.gpu.memory import Addressing
 from mmair.dialects.nv.asm import nv
@@ -14,7 +14,18 @@ from mmair.dialects.scalars import B32
 from mmair.dialects.threads import Collective
 from mmair.dialects.views import IN_SHARED, Shared, check_window
 from mmair.errors import listing
-from mmair.ir import Removable, Type, Value, flag, modifier, operand, operands, results
+from mmair.ir import (
+    Pure,
+    Removable,
+    Type,
+    Value,
+    flag,
+    modifier,
+    operand,
+    operands,
+    result,
+    results,
+)
 from mmair.isa.elements import Element
 from mmair.isa.layouts import Atom, Coordinate, Role
 from mmair.isa.matrix_moves import LdMatrixForm, MatrixMoveForm, StMatrixForm
@@ -197,3 +208,22 @@ class StMatrix(MatrixMove):
     def emit(self, out: Assembler) -> None:
         registers = [out.registers(each)[0] for each in self.stored]
         out.emit(self.opcode(), out.address(self.source), registers, writes=0)
+
+
+@nv.op("movmatrix.m8n8.trans.b16")
+class MovMatrix(Pure, Collective, Emitted):
+    """Transposes an 8x8 fragment of 16-bit elements, or the raw register that holds one."""
+
+    source = operand(Fragment, B32)
+    value = result(like=source)
+
+    def check(self) -> None:
+        given = self.source.type
+        if isinstance(given, Fragment) and (given.shape, given.slot_bits) != ((8, 8), 16):
+            raise self.error(f"takes 8x8 elements of 16 bits, found {given}; tile.slice gives them")
+
+    def features(self) -> Sequence[Feature]:
+        return [Feature.MOVMATRIX]
+
+    def emit(self, out: Assembler) -> None:
+        out.emit("movmatrix.sync.aligned.m8n8.trans.b16", self.value, self.source)

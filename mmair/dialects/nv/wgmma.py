@@ -22,7 +22,7 @@ from mmair.dialects.nv.in_flight import walk_back
 from mmair.dialects.nv.mma import check_shape, mismatch
 from mmair.dialects.scalars import PRED, InRegisters, element_of, parse_element
 from mmair.dialects.threads import WarpgroupCollective
-from mmair.dialects.views import Order, Place, Shared, check_window
+from mmair.dialects.views import Order, Place, Shared, check_window, k_major_order
 from mmair.errors import ParseError, VerifyError, listing
 from mmair.ir import (
     Branch,
@@ -82,7 +82,7 @@ def _descriptors(role: Role) -> Constraint:
 
 
 def is_k_major(role: Role, order: Order) -> bool:
-    return (role is Role.A) == (order is Order.ROW)
+    return order is k_major_order(role)
 
 
 def wgmma_form(a: Element, b: Element, accumulator: Element) -> WgmmaForm:
@@ -95,6 +95,15 @@ def wgmma_form(a: Element, b: Element, accumulator: Element) -> WgmmaForm:
     raise VerifyError(f"wgmma multiplies {listing(inputs)}, not {a}")
 
 
+def check_wgmma_shape(form: WgmmaForm, shape: MmaShape) -> None:
+    if (shape.m, shape.k) != (WGMMA_M, form.k) or shape.n not in form.widths:
+        first = ", ".join(map(str, form.widths[:5]))
+        raise VerifyError(
+            f"wgmma of {listing(form.inputs)} has the shapes m{WGMMA_M}nNk{form.k}, "
+            f"for N = {first} ... {form.widths[-1]}"
+        )
+
+
 def check_operand_view(view: Value, role: Role, shape: Sequence[int]) -> None:
     """Check that wgmma can read a window of this shape at the view's origin."""
     shared = view.type
@@ -103,7 +112,7 @@ def check_operand_view(view: Value, role: Role, shape: Sequence[int]) -> None:
         raise VerifyError(f"wgmma needs a swizzle of {listing(SWIZZLES)}, and {shared} has none")
     k_major = is_k_major(role, shared.order)
     if not k_major and shared.element.bits != 16:
-        order = Order.ROW if role is Role.A else Order.COL
+        order = k_major_order(role)
         raise VerifyError(f"wgmma transposes only 16-bit elements: make {shared} {order}")
     check_window(view, shape, CHUNK, line_step=SWIZZLE_ROWS)
     # A descriptor starts on a panel's edge, unless the whole window lies within one panel.
@@ -207,13 +216,8 @@ class Wgmma(WgmmaFamily, Issuer):
         return wgmma_form(element_of(self.a), element_of(self.b), fragment_of(self.c).element)
 
     def check(self) -> None:
-        form, shape = self.form, self.shape
-        if (shape.m, shape.k) != (WGMMA_M, form.k) or shape.n not in form.widths:
-            first = ", ".join(map(str, form.widths[:5]))
-            raise self.error(
-                f"{element_of(self.a)} has the shapes m{WGMMA_M}nNk{form.k}, "
-                f"for N = {first} ... {form.widths[-1]}"
-            )
+        shape = self.shape
+        check_wgmma_shape(self.form, shape)
         for role, each in zip(Role, map(viewed, self.operands)):
             if isinstance(each.type, Shared):
                 check_operand_view(each, role, shape.of(role))

@@ -1,0 +1,17 @@
+"""Taking fragments apart."""
+
+from __future__ import annotations
+
+from mmair.builder.namespaces import tile
+from mmair.builder.values import Expr
+from mmair.dialects.fragments import Fragment, InFlight, fragment_of, part_origins
+from mmair.isa.layouts import Coordinate
+
+
+def cut(whole: Expr, shape: Coordinate) -> dict[Coordinate, Expr]:
+    """A fragment's parts of one shape, by their corners, row by row."""
+    fragment = fragment_of(whole.type)
+    part: Fragment | InFlight = fragment.with_shape(*shape)
+    part = part if whole.type is fragment else InFlight(fragment_of(part))
+    corners = part_origins(fragment.shape, shape)
+    return {corner: tile.slice(whole, *corner, returns=part) for corner in corners}

@@ -1,0 +1,39 @@
+"""`cp.async`, as a copy that is over before the next op begins."""
+
+from __future__ import annotations
+
+from mmair.builder import Element, Expr, Pointer, gpu, loop, otherwise, when
+from mmair.dialects.nv.copies import CpAsync, CpAsyncFamily
+from mmair.dialects.scalars import raw_bytes
+from mmair.isa.targets import Target
+from mmair.passes.patterns import EXPANSIONS, Replacement, has
+
+
+@EXPANSIONS.on(CpAsync, into="a load and a store")
+def _copy(op: CpAsync, target: Target) -> Replacement:
+    if has(target, op):
+        return None
+    to, source = (
+        each if isinstance(each.type, Pointer) else gpu.address(each)
+        for each in (op.destination, op.source)
+    )
+
+    def copy_whole(mask: Expr | None) -> None:
+        gpu.store(to, gpu.load(source, mask=mask, returns=raw_bytes(op.bytes)))
+
+    if op.size is None:
+        copy_whole(Expr(op.mask) if op.mask else None)
+        return ()
+    size = Expr(op.size).to(Element.s32)
+    with when(size & op.bytes - 1 == 0):
+        copy_whole(size != 0)
+    # The array may end at `size`, so nothing past it can be read.
+    with otherwise(), loop(0, op.bytes, unroll=False) as byte:
+        data = gpu.load(gpu.advance(source, byte), mask=byte < size, returns=raw_bytes(1))
+        gpu.store(gpu.advance(to, byte), data)
+    return ()
+
+
+@EXPANSIONS.on(CpAsyncFamily, into="nothing, as each copy is finished at once")
+def _group(op: CpAsyncFamily, target: Target) -> Replacement:
+    return None if has(target, op) else ()

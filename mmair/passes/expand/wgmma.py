@@ -1,0 +1,140 @@
+"""`wgmma`, as each warp's own product of its 16 rows in every 64. Nothing is then in flight."""
+
+from __future__ import annotations
+
+from mmair.builder import Element, Expr, Fragment, Pointer, Role, Shared, arith, cut, gpu, nv, tile
+from mmair.dialects.fragments import InFlight, fragment_of
+from mmair.dialects.nv.wgmma import (
+    Wgmma,
+    WgmmaCommit,
+    WgmmaFamily,
+    WgmmaFence,
+    WgmmaWait,
+    is_k_major,
+    viewed,
+    wgmma_form,
+)
+from mmair.dialects.scalars import S32
+from mmair.dialects.tile import Product, TileMma
+from mmair.dialects.views import Space
+from mmair.ir import Operation
+from mmair.isa import swizzle
+from mmair.isa.mma import WGMMA_M
+from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS
+from mmair.isa.targets import WARP, WARPGROUP, Feature, Target
+from mmair.passes.lanes import Index
+from mmair.passes.patterns import EXPANSIONS, Replacement, has
+
+_WARPS = WARPGROUP // WARP
+_WARP_ROWS = WGMMA_M // _WARPS
+_COLUMNS = 16
+"""B is loaded one `ldmatrix.x4` at a time, as the accumulator may leave few registers free."""
+
+
+def ground_accumulators(root: Operation, target: Target) -> None:
+    """Give what is in flight its plain type, where the rules below are about to apply."""
+    for op in root.walk() if Feature.WGMMA not in target else ():
+        blocks = [block for region in op.regions for block in region.blocks]
+        for value in (*op.results, *(each for block in blocks for each in block.arguments)):
+            if isinstance(value.type, InFlight):
+                value.type, value.annotation = value.type.fragment, None
+
+
+def _warp_share(whole: Expr) -> Expr:
+    """A warpgroup's fragment, as the warp's fragment that has the same registers."""
+    rows, columns = whole.type.shape
+    return whole.bitcast(Fragment(whole.element, whole.type.role, (rows // _WARPS, columns)))
+
+
+def _load_by_descriptor(descriptor: Expr, first: Index, fragment: Fragment) -> Expr:
+    """One instruction's depth of an operand, from `first` along M or N, found by its bits alone."""
+    described, lane = descriptor.type, gpu.lane_id()
+    low, high = descriptor.split(S32)
+    start, leading, stride = (
+        field << swizzle.DESCRIPTOR_UNIT_SHIFT & swizzle.DESCRIPTOR_ADDRESS_MASK
+        for field in (low, low >> swizzle.DESCRIPTOR_LEADING_BIT, high)
+    )
+    # Eight lanes name each 8x8 matrix. A's matrices go along M first, and B's along K.
+    block, half = lane >> 3 & 1, lane >> 4
+    block, half = (block, half) if fragment.role is Role.A else (half, block)
+    block = block * (fragment.register_count // 4) + first // SWIZZLE_ROWS
+    width, k_major = described.swizzle, is_k_major(described.role, described.order)
+    if width == CHUNK:
+        offset = block * stride + half * leading
+    elif k_major:
+        offset = block * stride + half * CHUNK
+    else:
+        offset = block * CHUNK % width + block * CHUNK // width * leading + half * stride
+    address = start + offset + (lane & SWIZZLE_ROWS - 1) * width
+    address ^= address >> swizzle.SWIZZLE_SHIFT & swizzle.swizzle_mask(width)
+    rows = address.bitcast(Pointer(Space.SHARED, Element.b8))
+    loaded = nv.ldmatrix.m8n8.b16(rows, count=fragment.register_count, trans=not k_major)
+    made: Expr = arith.bitcast(*loaded, returns=fragment)
+    return made
+
+
+def _load(source: Expr, role: Role, first: Index, k: int, shape: tuple[int, int]) -> Expr:
+    fragment = Fragment(source.element, role, shape)
+    if not isinstance(source.type, Shared):
+        return _load_by_descriptor(source, first, fragment)
+    loaded: Expr = tile.load(source[(first, k) if role is Role.A else (k, first)], returns=fragment)
+    return loaded
+
+
+def _multiply(op: Wgmma | Product) -> Expr:
+    a, b, c = (Expr(viewed(each)) for each in op.operands[:3])
+    if accumulate := getattr(op, "accumulate", None):
+        c = arith.select(accumulate, c, tile.zero(returns=c.type))
+    depth = wgmma_form(a.element, b.element, c.element).k
+    columns = _COLUMNS if op.shape.n % _COLUMNS == 0 else _COLUMNS // 2
+    popc = "and.popc" if a.element is Element.b1 else None
+    share = _warp_share(c)
+    sums = cut(share, (_WARP_ROWS, columns))
+    held = cut(_warp_share(a), (_WARP_ROWS, depth)) if isinstance(a.type, Fragment) else None
+    own_top = (gpu.thread_id() // WARP & _WARPS - 1) * _WARP_ROWS
+    for k in range(0, op.shape.k, depth):
+        lhs = {
+            top: held[top, k]
+            if held
+            else _load(a[top * _WARPS, 0] if top else a, Role.A, own_top, k, (_WARP_ROWS, depth))
+            for top in range(0, share.type.shape[0], _WARP_ROWS)
+        }
+        for left in range(0, op.shape.n, columns):
+            rhs = _load(b, Role.B, left, k, (depth, columns))
+            for top, rows in lhs.items():
+                before = sums[top, left]
+                sums[top, left] = tile.mma(rows, rhs, before, satfinite=op.satfinite, popc=popc)
+    joined: Expr = tile.join(*sums.values(), returns=share.type)
+    return joined.bitcast(c.type)
+
+
+@EXPANSIONS.on(Wgmma, into="ldmatrix and mma.sync")
+def _instruction(op: Wgmma, target: Target) -> Replacement:
+    return None if has(target, op) else _multiply(op)
+
+
+@EXPANSIONS.on(Product)
+def _whole_tile(op: Product, target: Target) -> Replacement:
+    if Feature.WGMMA in target or not fragment_of(op.operands[2]).warpgroup:
+        return None
+    product = _multiply(op)
+    if isinstance(op, TileMma):
+        gpu.barrier.warp()
+    return product
+
+
+@EXPANSIONS.on(WgmmaWait, into="a warp barrier")
+def _wait(op: WgmmaWait, target: Target) -> Replacement:
+    if has(target, op):
+        return None
+    # After a wait, one lane may tell others that the whole warp is done with shared memory.
+    gpu.barrier.warp()
+    return [*map(Expr, op.accumulators)]
+
+
+def _bookkeeping(op: WgmmaFamily, target: Target) -> Replacement:
+    return None if has(target, op) else [*map(Expr, op.operands)]
+
+
+for _op in (WgmmaFence, WgmmaCommit):
+    EXPANSIONS.on(_op, into="nothing, as each product is finished at once")(_bookkeeping)

@@ -1,0 +1,15 @@
+import pytest
+
+from mmair.isa.targets import TARGETS
+from tests.cases.attention import CASES, RAGGED
+from tests.moves.running import run
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_target(target):
+    run(RAGGED, target)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_any_lengths(case):
+    run(case, "sm_80")

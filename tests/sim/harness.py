@@ -133,3 +133,23 @@ def run_described(described, text, **options):
     }
     report = run(text, *map(argument, described["params"]), **launch | options)
     return report, tensors[described["output"]].astype(np.float64), expected
+
+
+def compute(code, *inputs, target="sm_120a", bits=None):
+    """Runs code on arrays of raw bits, one thread for each element.
+
+    The code finds the inputs in `a`, `b`, `c` and `e`, and leaves `bits` bits in `d`. `p` is
+    a predicate and `x` a register like `d`.
+    """
+    count, bits = len(inputs[0]), bits or 8 * inputs[0].itemsize
+    padded = [np.resize(each, count + -count % 32) for each in inputs]
+    out = np.zeros(len(padded[0]), f"u{bits // 8}")
+    body = f".reg .b{bits} d, x; .reg .pred p; mov.u32 %r0, %ctaid.x; mad.lo.u32 %r0, %r0, 32, %t;"
+    for name, each in zip("abce", inputs):
+        width, size = 8 * each.itemsize, each.itemsize
+        body += f".reg .b{width} {name}; mad.wide.u32 %d0, %r0, {size}, %in_{name};"
+        body += f"ld.global.b{width} {name}, [%d0];"
+    body += f"\n{code};\nmad.wide.u32 %d0, %r0, {bits // 8}, %out; st.global.b{bits} [%d0], d;"
+    params = " ".join(["out", *(f"in_{name}" for name, _ in zip("abce", inputs))])
+    run(kernel(body, params, target), out, *padded, grid=(len(out) // 32,))
+    return out[:count]

@@ -8,7 +8,7 @@ from typing import Any
 from mmair.isa.elements import Element
 from mmair.isa.layouts import LaneLayout, Role, mma_layout, quad_pair_layout, scale_layout
 from mmair.isa.matrix_moves import LdMatrixForm, MatrixMoveForm, StMatrixForm
-from mmair.isa.mma import MMA_FORMS, WGMMA_FORMS, WGMMA_M, WMMA_F16_REGISTERS, MmaForm, MmaShape
+from mmair.isa.mma import MMA_FORMS, WGMMA_FORMS, WGMMA_M, MmaForm, MmaShape
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import WARP, WARPGROUP, Feature
 from mmair.sim.decode.context import Context, decodes
@@ -38,6 +38,8 @@ _WMMA_SHAPES = {
 _WMMA_FEATURES = {Element.f16: Feature.WMMA_F16} | dict.fromkeys(
     (Element.bf16, Element.tf32, Element.f64), Feature.WMMA_BF16
 )
+_WMMA_F16_REGISTERS = 8
+"""An f16 A or B fragment repeats its elements until it has this many."""
 
 
 def _synchronous(context: Context) -> None:
@@ -67,8 +69,8 @@ def _emit_product(
 ) -> None:
     d, *given = operands
     inputs = []
-    for role, operand, matrix in zip(Role, given, (product.a, product.b, product.c)):
-        count = copies if copies and role is not Role.ACC else matrix.registers
+    for operand, matrix, listed in zip(given, (product.a, product.b, product.c), (copies, copies, 0)):
+        count = listed or matrix.registers
         type = (
             TYPES[matrix.element.name]
             if matrix.element.bits >= 32 and matrix.element.is_float
@@ -177,7 +179,7 @@ def wmma(context: Context) -> None:
         saturates=d is Element.s32 and context.flag("satfinite"),
     )
     _emit_product(
-        context, product, context.operands(4), [], WMMA_F16_REGISTERS * (a is Element.f16)
+        context, product, context.operands(4), [], _WMMA_F16_REGISTERS * (a is Element.f16)
     )
 
 
@@ -225,7 +227,7 @@ def wmma_move(context: Context) -> None:
         context.refuse(f"wmma on {element} needs a .row A and a .col B")
     whole = _register_type(element)
     piece, count = TYPES[f"b{whole.bits // pieces}"], len(layout.slots) // parts
-    listed = WMMA_F16_REGISTERS if element is Element.f16 and role is not Role.ACC else count
+    listed = _WMMA_F16_REGISTERS if element is Element.f16 and role is not Role.ACC else count
     registers = (context.sources if stores else context.results)(data, whole, listed)
     for index, register in enumerate(registers):
         if index >= count:

@@ -7,7 +7,7 @@ from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import NAMED_BARRIERS, WARP
 from mmair.sim.deadlock import describe_deadlock
 from mmair.sim.program import Handler, Queue
-from mmair.sim.state import Fault, Problem
+from mmair.sim.state import Fault, Problem, Warp
 from mmair.sim.witness import Witness, counted, members, numbered
 
 # The first line says what happened. The instruction and its thread go between it and the rest.
@@ -74,6 +74,14 @@ _MESSAGES = {
     Problem.RELEASED_BY_ONE_WARP: (
         "{it.place} is overwritten on the word of only some of the warps that read it\n{it.other}\n"
         "a wgmma.wait_group covers only the warps that ran it: let every warp release the buffer"
+    ),
+    Problem.LATE_PROXY_FENCE: (
+        "the proxy fence for an ordinary store to {it.place} comes after its barrier\n{it.other}\n"
+        "the writing thread should run fence.proxy.async before the barrier"
+    ),
+    Problem.EARLY_INVAL: (
+        "the mbarrier at {it.place} is invalidated while it may be in use\n{it.other}\n"
+        "missing: {it.cure}"
     ),
     Problem.COPY_AT_EXIT: (
         "a block has exited with a copy to {it.place} in flight\n{it.other}\n"
@@ -172,18 +180,23 @@ class _Details:
             barrier = "a barrier (bar.warp.sync or bar.sync)"
         if queue == Queue.THREAD:
             return f"{barrier} between the two"
-        if queue == Queue.WGMMA:
-            stem, reader = "wgmma", other.block.warps[lane]
-            committed, done = reader.wgmma_commits, reader.wgmma_done
-        else:
-            stem = "cp.async" if queue == Queue.COPY else "cp.async.bulk"
-            committed = other.commits[machine.commit_depth * (queue != Queue.COPY)][lane]
-            done = other.own[queue][lane]
+        stem = {Queue.WGMMA: "wgmma", Queue.COPY: "cp.async"}.get(Queue(queue), "cp.async.bulk")
+        # The other warp may only be lagging. If this one has waited, the code does have the wait.
+        other = other.block.warps[lane] if queue == Queue.WGMMA else other
+        committed, done = map(max, self._groups(mine, lane), self._groups(other, lane))
         if committed < fault.other_time:
             return f"{stem}.commit_group and {stem}.wait_group in that thread, then {barrier}"
         if done < fault.other_time:
             return f"a {stem}.wait_group that covers it (is it a group short?), then {barrier}"
         return f"{barrier} after its {stem}.wait_group, which covers only the threads that waited"
+
+    def _groups(self, warp: Warp, lane: int) -> tuple[int, int]:
+        """The times up to which a thread has committed, and waited for, the other's queue."""
+        queue = self.fault.other_queue
+        if queue == Queue.WGMMA:
+            return warp.wgmma_commits, warp.wgmma_done
+        latest = self.machine.commit_depth * (queue != Queue.COPY)
+        return warp.commits[latest][lane], warp.own[queue][lane]
 
     def _wait_for_copy(self, index: int) -> str:
         witness, barrier = self.witness, self.machine.mbarriers[index]

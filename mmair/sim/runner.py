@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import closing
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from mmair.sim.faults import describe
 from mmair.sim.launch import Launch
 from mmair.sim.native import layout
 from mmair.sim.program import Handler
+from mmair.sim.progress import Meter
 from mmair.sim.report import Line, Report
 from mmair.sim.state import Counters, Machine, Status
 from mmair.sim.witness import Witness
@@ -28,7 +29,7 @@ SLICE_STEPS = 20_000
 """The engine comes back to Python this often, which is when Ctrl-C is noticed."""
 ALONE_SECONDS = 0.05
 """A shorter run uses one core, and so always meets the same fault first."""
-PROGRESS_SECONDS = 2.0
+POLL_SECONDS = 0.1
 MAX_WORKERS = 16
 SHOWN_WARNINGS = 10
 
@@ -83,27 +84,16 @@ class Runner:
         launch = self.launch
         for _ in range(self._workers() - 1):
             launch.add_machine()
-        with ThreadPoolExecutor(len(launch.machines)) as pool, ExitStack() as stack:
-            stack.callback(self.stopping.set)
-            jobs = [pool.submit(self._drive, machine) for machine in launch.machines]
-            if wait(jobs, PROGRESS_SECONDS).not_done:
-                from rich.console import Console
-                from rich.progress import Progress
-
-                console = Console(stderr=True)
-                shown = console.is_terminal or console.is_jupyter
-                progress = stack.enter_context(
-                    Progress(console=console, transient=True, disable=not shown)
-                )
-                task = progress.add_task(
-                    f"simulating {launch.program.entry.name}", total=launch.machines[0].clusters
-                )
-                while wait(jobs, 0.2).not_done:
-                    progress.update(
-                        task, completed=sum(each.finished_clusters for each in launch.machines)
-                    )
-            for job in jobs:
-                job.result()
+        name, total = launch.program.entry.name, launch.machines[0].clusters
+        with ThreadPoolExecutor(len(launch.machines)) as pool, closing(Meter(name, total)) as meter:
+            try:
+                jobs = [pool.submit(self._drive, machine) for machine in launch.machines]
+                while wait(jobs, POLL_SECONDS).not_done:
+                    meter.update(sum(machine.finished_clusters for machine in launch.machines))
+            finally:
+                self.stopping.set()
+        for job in jobs:
+            job.result()
 
     def _warnings(self) -> list[KernelFault]:
         """The first of each kind at each source line."""

@@ -61,6 +61,8 @@ class Problem(IntEnum):
     # The rest are warnings.
     SAME_VALUE = auto()
     RELEASED_BY_ONE_WARP = auto()
+    LATE_PROXY_FENCE = auto()
+    EARLY_INVAL = auto()
     COPY_AT_EXIT = auto()
     REGISTER_IN_FLIGHT = auto()
     NO_WGMMA_FENCE = auto()
@@ -239,6 +241,9 @@ class Warp(Struct):
 
     at_barrier: bool
     barrier: int
+    last_barrier: int
+    earlier_barrier: int
+    """The times at which it left its last two block barriers."""
     votes: int
     voters: int
     cluster_arrivals: int
@@ -273,6 +278,7 @@ class Access(Struct):
     collective: bool
     """Other lanes see the data, so the lane's own program order does not count."""
     needs_proxy_fence: bool
+    invalidates: bool
     undefined: int
     """Non-zero once a read has met holes. For a write, where its holes came from."""
     address: int

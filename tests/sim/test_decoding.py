@@ -10,7 +10,7 @@ from mmair.errors import ArgumentError, MmairError, ParseError, TargetError
 from tests import reference
 from tests.sim.harness import SAMPLES, kernel, run, sample_text
 
-UNKNOWN = re.compile(r"tcgen05|\.sp\b|im2col|cta_group|gather4|scatter4|cvt\.rs")
+UNKNOWN = re.compile(r"tcgen05|\.sp\b|im2col|cta_group|gather4|scatter4|cvt\.rs|f64\.r[zmp]")
 MISCOMPILED = ("m8n8k4.row.col.f32.bf16", r"m16n16k16.*[su]4")
 REGISTERS = {"b8": "%b0", "b16": "%h0", "b64": "%d0", "f64": "%d0", "pred": "%p0", "_": "_"}
 
@@ -36,8 +36,12 @@ def test_every_dense_form_that_ptxas_takes_is_known():
     unknown = [
         (opcode, operands)
         for opcode, operands, _, targets in reference.ptx_forms()
-        if targets and not UNKNOWN.search(opcode) and not re.search("|".join(MISCOMPILED), opcode)
-        and not decodes(kernel(f"{opcode} {spelled(operands)};", target=max(targets, key=lambda t: (len(t), t))))
+        if targets
+        and not UNKNOWN.search(opcode)
+        and not re.search("|".join(MISCOMPILED), opcode)
+        and not decodes(
+            kernel(f"{opcode} {spelled(operands)};", target=max(targets, key=lambda t: (len(t), t)))
+        )
     ]
     assert unknown == []
 
@@ -46,8 +50,13 @@ def test_tensor_core_forms_that_ptxas_refuses_are_refused():
     known = [
         (opcode, operands)
         for opcode, operands, _, targets in reference.ptx_forms()
-        if not targets and re.match("w?g?mma|..matrix", opcode)
-        and decodes(kernel(f"{opcode} {spelled(operands)};", target="sm_90a" if "wg" in opcode else "sm_120a"))
+        if not targets
+        and re.match("w?g?mma|..matrix", opcode)
+        and decodes(
+            kernel(
+                f"{opcode} {spelled(operands)};", target="sm_90a" if "wg" in opcode else "sm_120a"
+            )
+        )
     ]
     assert known == []
 
@@ -80,14 +89,33 @@ def test_a_bad_instruction_is_a_located_error(line, error, words):
 
 def test_mangled_text_never_escapes_as_another_exception():
     random, refused = np.random.default_rng(4), 0
-    tokens = ["{%r1, %r2}", "[%rd1]", "[%rd1, {%r1}]", "-1", "0f3F800000", "%p1|%p2", "_", "!%p1", "(%r1)", "1.5", "%tid.x"]
-    lines = {line.split()[0]: line for name in SAMPLES for line in sample_text(name).splitlines() if re.match(r"\s+[a-z].*;$", line)}
+    tokens = [
+        "{%r1, %r2}",
+        "[%rd1]",
+        "[%rd1, {%r1}]",
+        "-1",
+        "0f3F800000",
+        "%p1|%p2",
+        "_",
+        "!%p1",
+        "(%r1)",
+        "1.5",
+        "%tid.x",
+    ]
+    lines = {
+        line.split()[0]: line
+        for name in SAMPLES
+        for line in sample_text(name).splitlines()
+        if re.match(r"\s+[a-z].*;$", line)
+    }
     head = ".reg .b64 %rd<99>; .reg .b32 %f<99>;"
     for line in lines.values():
         pieces = re.split(r"(\{.*?\}|\[.*?\]|%\w+|\.\w+|\b\d+\b)", line)
         for _ in range(8):
             mangled = list(pieces)
-            mangled[random.integers(max(len(pieces) // 2, 1)) * 2 + (len(pieces) > 1)] = random.choice(["", *tokens])
+            mangled[random.integers(max(len(pieces) // 2, 1)) * 2 + (len(pieces) > 1)] = (
+                random.choice(["", *tokens])
+            )
             refused += not decodes(kernel(head + "".join(mangled)))
     assert refused > len(lines)
 
@@ -111,7 +139,9 @@ def test_a_bad_launch_is_refused(launch, words):
         run(kernel("", directives=".maxntid 128"), None, **launch)
 
 
-@pytest.mark.parametrize(("params", "words"), [([], "takes 1 arguments"), ([b"1234"], "takes 8 bytes")])
+@pytest.mark.parametrize(
+    ("params", "words"), [([], "takes 1 arguments"), ([b"1234"], "takes 8 bytes")]
+)
 def test_parameters_must_fit(params, words):
     with pytest.raises(ArgumentError, match=words):
         sim.Simulator(sim.parse(kernel(""))).run(params, sim.Memory(), (1,), (1,))

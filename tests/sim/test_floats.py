@@ -32,10 +32,23 @@ def dtype(type):
 def samples(type, count):
     """Columns of operands: pairings of edge cases, any bits, and numbers of like size."""
     info, size = ml_dtypes.finfo(dtype(type)), dtype(type).itemsize
-    edges = [0, -0.0, 1, -1.5, np.inf, -np.inf, np.nan, info.max, info.tiny, -info.smallest_subnormal]
+    edges = [
+        0,
+        -0.0,
+        1,
+        -1.5,
+        np.inf,
+        -np.inf,
+        np.nan,
+        info.max,
+        info.tiny,
+        -info.smallest_subnormal,
+    ]
     paired = np.array([*product(edges, repeat=count)], np.float64).T.astype(dtype(type))
     any_bits = RANDOM.integers(0, 256, (count, 100 * size), np.uint8).view(dtype(type))
-    alike = (RANDOM.normal(size=(count, 150)) * 2.0 ** RANDOM.integers(-4, 9, (count, 150))).astype(dtype(type))
+    alike = (RANDOM.normal(size=(count, 150)) * 2.0 ** RANDOM.integers(-4, 9, (count, 150))).astype(
+        dtype(type)
+    )
     return list(np.concatenate([paired, any_bits, alike], axis=1))
 
 
@@ -45,7 +58,9 @@ def rounded(exact, type, mode):
     exponent = exact.numerator.bit_length() - exact.denominator.bit_length()
     exponent -= abs(exact) < Fraction(2) ** exponent
     unit = Fraction(2) ** (max(exponent, info.minexp) - info.nmant)
-    result = {"rn": round, "rz": math.trunc, "rm": math.floor, "rp": math.ceil}[mode](exact / unit) * unit
+    result = {"rn": round, "rz": math.trunc, "rm": math.floor, "rp": math.ceil}[mode](
+        exact / unit
+    ) * unit
     if abs(result) > Fraction(float(info.max)):
         outward = mode in ("rn", "rp" if exact > 0 else "rm")
         return (math.inf if outward else float(info.max)) * (1 if exact > 0 else -1)
@@ -67,12 +82,17 @@ def operate(name, operands, type, mode):
 def assert_same(bits, expected, type):
     got, expected = bits.view(dtype(type)).astype(np.float64), np.array(expected, np.float64)
     np.testing.assert_array_equal(got, expected)
-    np.testing.assert_array_equal(np.signbit(got) | np.isnan(got), np.signbit(expected) | np.isnan(got))
+    np.testing.assert_array_equal(
+        np.signbit(got) | np.isnan(got), np.signbit(expected) | np.isnan(got)
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "mode", "type"),
-    [*product(OPERATIONS, MODES, ("f32", "f64")), *product(("add", "sub", "mul", "fma"), ["rn"], FLOATS[:2])],
+    [
+        *product(OPERATIONS, MODES, ("f32", "f64")),
+        *product(("add", "sub", "mul", "fma"), ["rn"], FLOATS[:2]),
+    ],
 )
 def test_arithmetic_is_correctly_rounded(name, mode, type):
     inputs = samples(type, 3 if name == "fma" else 2)
@@ -80,7 +100,9 @@ def test_arithmetic_is_correctly_rounded(name, mode, type):
     expected = [operate(name, row, type, mode) for row in zip(*inputs)]
     assert_same(compute(f"{name}.{mode}.{type} {operands}", *inputs), expected, type)
     if type in FLOATS[:2]:
-        packed = compute(f"{name}.rn.{type}x2 {operands}", *(each.view(np.uint32) for each in inputs))
+        packed = compute(
+            f"{name}.rn.{type}x2 {operands}", *(each.view(np.uint32) for each in inputs)
+        )
         assert_same(packed, expected, type)
 
 
@@ -110,7 +132,11 @@ def test_modifiers():
     assert_same(compute("mul.f32 d, a, 0.1", a), a * np.float32(0.1), "f32")
     assert set(compute("add.f32 d, a, 0fFFC00001", a)) == {0x7FFFFFFF}
     (h,) = samples("f16", 1)
-    assert_same(compute("fma.rn.relu.f16 d, a, a, a", h), [np.maximum(operate("fma", [x] * 3, "f16", "rn"), 0) + 0.0 for x in h], "f16")
+    assert_same(
+        compute("fma.rn.relu.f16 d, a, a, a", h),
+        [np.maximum(operate("fma", [x] * 3, "f16", "rn"), 0) + 0.0 for x in h],
+        "f16",
+    )
 
 
 @pytest.mark.parametrize("type", FLOATS)
@@ -118,12 +144,24 @@ def test_minimum_and_maximum(type):
     inputs = samples(type, 2)
     a, b = (each.astype(np.float64) for each in inputs)
     zeros = (a == 0) & (b == 0)
-    assert_same(compute(f"min.{type} d, a, b", *inputs), np.where(zeros, -(-a - b), np.fmin(a, b)), type)
-    assert_same(compute(f"max.{type} d, a, b", *inputs), np.where(zeros, a + b, np.fmax(a, b)), type)
+    assert_same(
+        compute(f"min.{type} d, a, b", *inputs), np.where(zeros, -(-a - b), np.fmin(a, b)), type
+    )
+    assert_same(
+        compute(f"max.{type} d, a, b", *inputs), np.where(zeros, a + b, np.fmax(a, b)), type
+    )
     if type != "f64":
-        assert_same(compute(f"max.NaN.{type} d, a, b", *inputs), np.where(zeros, a + b, np.maximum(a, b)), type)
+        assert_same(
+            compute(f"max.NaN.{type} d, a, b", *inputs),
+            np.where(zeros, a + b, np.maximum(a, b)),
+            type,
+        )
         signs = np.where(np.signbit(a) ^ np.signbit(b), -1, 1)
-        assert_same(compute(f"min.xorsign.abs.{type} d, a, b", *inputs), np.fmin(abs(a), abs(b)) * signs, type)
+        assert_same(
+            compute(f"min.xorsign.abs.{type} d, a, b", *inputs),
+            np.fmin(abs(a), abs(b)) * signs,
+            type,
+        )
 
 
 @pytest.mark.parametrize("type", FLOATS)
@@ -131,7 +169,10 @@ def test_comparisons(type):
     inputs = samples(type, 2)
     a, b = (each.astype(np.float64) for each in inputs)
     unordered = np.isnan(a) | np.isnan(b)
-    ordered = {name: getattr(operator, name)(a, b) & ~unordered for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+    ordered = {
+        name: getattr(operator, name)(a, b) & ~unordered
+        for name in ("eq", "ne", "lt", "le", "gt", "ge")
+    }
     truths = ordered | {f"{name}u": truth | unordered for name, truth in ordered.items()}
     for name, truth in (truths | {"num": ~unordered, "nan": unordered}).items():
         got = compute(f"setp.{name}.{type} p, a, b; selp.u32 d, 1, 0, p", *inputs, bits=32)
@@ -150,7 +191,11 @@ def test_classification(type):
     (a,) = samples(type, 1)
     subnormal = flushed(abs(a)) < abs(a)
     classes = {"finite": np.isfinite(a), "infinite": np.isinf(a), "notanumber": np.isnan(a)}
-    classes |= {"number": ~np.isnan(a), "subnormal": subnormal, "normal": np.isfinite(a) & ~subnormal}
+    classes |= {
+        "number": ~np.isnan(a),
+        "subnormal": subnormal,
+        "normal": np.isfinite(a) & ~subnormal,
+    }
     for name, truth in classes.items():
         got = compute(f"testp.{name}.{type} p, a; selp.u32 d, 1, 0, p", a, bits=32)
         np.testing.assert_array_equal(got, truth, name)
@@ -158,8 +203,16 @@ def test_classification(type):
 
 @pytest.mark.parametrize(
     ("name", "function"),
-    [("ex2", np.exp2), ("lg2", np.log2), ("sin", np.sin), ("cos", np.cos), ("tanh", np.tanh),
-     ("sqrt", np.sqrt), ("rsqrt", lambda x: 1 / np.sqrt(x)), ("rcp", lambda x: 1 / x)],
+    [
+        ("ex2", np.exp2),
+        ("lg2", np.log2),
+        ("sin", np.sin),
+        ("cos", np.cos),
+        ("tanh", np.tanh),
+        ("sqrt", np.sqrt),
+        ("rsqrt", lambda x: 1 / np.sqrt(x)),
+        ("rcp", lambda x: 1 / x),
+    ],
 )
 def test_approximate_functions(name, function):
     (a,) = samples("f32", 1)
@@ -168,7 +221,9 @@ def test_approximate_functions(name, function):
     if name in ("ex2", "tanh"):
         (h,) = samples("f16", 1)
         got = compute(f"{name}.approx.f16x2 d, a", h.view(np.uint32)).view(np.float16)
-        np.testing.assert_allclose(got, function(h.astype(np.float64)).astype(np.float16), rtol=1e-3)
+        np.testing.assert_allclose(
+            got, function(h.astype(np.float64)).astype(np.float16), rtol=1e-3
+        )
 
 
 def converted(x, type, mode):
@@ -185,17 +240,25 @@ def test_conversions_between_floats(result, source):
         assert_same(got, expected, result)
 
 
-@pytest.mark.parametrize(("real", "whole"), [*product(("f16", "f32", "f64"), ("s8", "u16", "s32", "u32", "s64", "u64"))])
+@pytest.mark.parametrize(
+    ("real", "whole"), [*product(("f16", "f32", "f64"), ("s8", "u16", "s32", "u32", "s64", "u64"))]
+)
 def test_conversions_with_integers(real, whole):
     limits = np.iinfo(dtype(whole))
     (a,) = samples(real, 1)
-    a = np.concatenate([a, np.array([limits.max, limits.min, limits.max * 0.75, 0.5, 2.5], a.dtype)])
-    n = RANDOM.integers(limits.min, limits.max, 99, dtype(whole)) >> RANDOM.integers(0, limits.bits, 99, dtype(whole))
+    a = np.concatenate(
+        [a, np.array([limits.max, limits.min, limits.max * 0.75, 0.5, 2.5], a.dtype)]
+    )
+    n = RANDOM.integers(limits.min, limits.max, 99, dtype(whole)) >> RANDOM.integers(
+        0, limits.bits, 99, dtype(whole)
+    )
     n = np.concatenate([n, np.array([0, limits.min, limits.max], n.dtype)])
     nan = 2 ** (limits.bits - 1) if "64" in real + whole else 0
     for mode, integral in zip(MODES, (round, math.trunc, math.floor, math.ceil)):
         expected = [
-            nan if x != x else max(limits.min, min(integral(x) if math.isfinite(x) else x, limits.max))
+            nan
+            if x != x
+            else max(limits.min, min(integral(x) if math.isfinite(x) else x, limits.max))
             for x in a.tolist()
         ]
         got = compute(f"cvt.{mode}i.{whole}.{real} d, a", a, bits=limits.bits)
@@ -215,7 +278,15 @@ def test_every_code_of_a_narrow_type(type):
 
     ordered = np.unique(values[np.isfinite(values)])
     ties = (ordered[1:] + ordered[:-1]) / 2
-    a = np.concatenate([ordered, ties, np.nextafter(ties, 9e9), np.nextafter(ties, -9e9), np.float32([np.inf, -1e9])])
+    a = np.concatenate(
+        [
+            ordered,
+            ties,
+            np.nextafter(ties, 9e9),
+            np.nextafter(ties, -9e9),
+            np.float32([np.inf, -1e9]),
+        ]
+    )
     expected = a.clip(-element.largest, element.largest).astype(dtype(type)).view(np.uint8)
     got = compute(f"cvt.rn.satfinite.{type}x2.f32 d, a, b", a, a * np.nan, bits=2 * slot)
     np.testing.assert_array_equal(got >> slot, expected)
@@ -227,13 +298,19 @@ def test_every_code_of_a_narrow_type(type):
 def test_scales_and_tf32():
     codes = np.arange(256, dtype=np.uint8)
     powers = codes.view(ml_dtypes.float8_e8m0fnu).astype(np.float32)
-    assert_same(compute("cvt.rn.bf16x2.ue8m0x2 d, a", codes.view(np.uint16), bits=32), powers, "bf16")
+    assert_same(
+        compute("cvt.rn.bf16x2.ue8m0x2 d, a", codes.view(np.uint16), bits=32), powers, "bf16"
+    )
     for mode, step in (("rz", 0), ("rp", 1)):
         got = compute(f"cvt.{mode}.satfinite.ue8m0x2.f32 d, a, b", powers, powers * 1.5, bits=16)
         np.testing.assert_array_equal(got >> 8, codes)
         np.testing.assert_array_equal(got[:-1] & 255, np.minimum(codes[:-1] + step, 254))
-    bits = np.append(RANDOM.integers(0, 0x7F000000, 500, np.uint32), np.uint32([0x3F801000, 0xBF801000]))
-    np.testing.assert_array_equal(compute("cvt.rna.tf32.f32 d, a", bits), bits + 0x1000 & 0xFFFFE000)
+    bits = np.append(
+        RANDOM.integers(0, 0x7F000000, 500, np.uint32), np.uint32([0x3F801000, 0xBF801000])
+    )
+    np.testing.assert_array_equal(
+        compute("cvt.rna.tf32.f32 d, a", bits), bits + 0x1000 & 0xFFFFE000
+    )
     np.testing.assert_array_equal(compute("cvt.rz.tf32.f32 d, a", bits), bits & 0xFFFFE000)
 
 

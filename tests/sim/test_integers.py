@@ -13,11 +13,26 @@ RANDOM = np.random.default_rng(2)
 
 def samples(bits, count):
     """Columns of operands: every pairing of the edge cases, and then random ones."""
-    edges = [0, 1, 2, 7, 31, 32, 33, 64, 2 ** (bits - 1) - 1, 2 ** (bits - 1), 2**bits - 2, 2**bits - 1]
+    edges = [
+        0,
+        1,
+        2,
+        7,
+        31,
+        32,
+        33,
+        64,
+        2 ** (bits - 1) - 1,
+        2 ** (bits - 1),
+        2**bits - 2,
+        2**bits - 1,
+    ]
     dtype = f"u{bits // 8}"
     random = RANDOM.integers(0, 2**bits, (count, 300), dtype)
     random[1:, :100] %= 70
-    return list(np.concatenate([np.array([*product(edges, repeat=count)], dtype).T, random], axis=1))
+    return list(
+        np.concatenate([np.array([*product(edges, repeat=count)], dtype).T, random], axis=1)
+    )
 
 
 def value(bits, type):
@@ -29,7 +44,9 @@ def value(bits, type):
 def check(code, type, function, bits=None, inputs=None):
     width = int(type[1:])
     inputs = inputs or samples(width, function.__code__.co_argcount)
-    expected = [function(*(value(int(x), type) for x in row)) % 2 ** (bits or width) for row in zip(*inputs)]
+    expected = [
+        function(*(value(int(x), type) for x in row)) % 2 ** (bits or width) for row in zip(*inputs)
+    ]
     assert compute(code, *inputs, bits=bits).tolist() == expected
 
 
@@ -71,15 +88,22 @@ def test_arithmetic(type):
 def test_comparisons(type):
     for name in ("eq", "ne", "lt", "le", "gt", "ge"):
         compare = getattr(int, f"__{name}__")
-        check(f"set.{name}.u32.{type} d, a, b", type, (lambda f: lambda a, b: -f(a, b))(compare), 32)
-    code = f"setp.ne.{type} p, c, 0; setp.lt.xor.{type} p|%p1, a, b, !p; selp.b32 x, 2, 0, %p1; selp.b32 d, 1, 0, p; or.b32 d, d, x"
+        check(
+            f"set.{name}.u32.{type} d, a, b", type, (lambda f: lambda a, b: -f(a, b))(compare), 32
+        )
+    code = f"""setp.ne.{type} p, c, 0; setp.lt.xor.{type} p|%p1, a, b, !p; selp.b32 x, 2, 0, %p1;
+        selp.b32 d, 1, 0, p; or.b32 d, d, x"""
     check(code, type, lambda a, b, c: 1 if (a < b) ^ (not c) else 2, 32)
 
 
 @pytest.mark.parametrize("width", [16, 32, 64])
 def test_logic_and_shifts(width):
     bits, count = f"b{width}", f"cvt.u32.u{width} %r1, b;"
-    check(f"and.{bits} x, a, b; or.{bits} x, x, c; not.{bits} x, x; xor.{bits} d, x, a", bits, lambda a, b, c: ~(a & b | c) ^ a)
+    check(
+        f"and.{bits} x, a, b; or.{bits} x, x, c; not.{bits} x, x; xor.{bits} d, x, a",
+        bits,
+        lambda a, b, c: ~(a & b | c) ^ a,
+    )
     check(f"cnot.{bits} d, a", bits, lambda a: int(not a))
     check(f"{count} shl.{bits} d, a, %r1", bits, lambda a, b: a << min(b % 2**32, 99))
     for type in (f"u{width}", f"s{width}"):
@@ -105,16 +129,28 @@ def test_bit_fields(type):
     check(f"clz.{bits} d, a", bits, lambda a: width - a.bit_length(), 32)
     check(f"brev.{bits} d, a", bits, lambda a: int(f"{a:0{width}b}"[::-1], 2))
     check(f"bfind.{type} d, a", type, lambda a: max(a, ~a).bit_length() - 1, 32)
-    check(f"bfind.shiftamt.{type} d, a", type, lambda a: width - max(a, ~a).bit_length() if max(a, ~a) else -1, 32)
+    check(
+        f"bfind.shiftamt.{type} d, a",
+        type,
+        lambda a: width - max(a, ~a).bit_length() if max(a, ~a) else -1,
+        32,
+    )
 
 
 @pytest.mark.parametrize("width", [32, 64])
 def test_carry_chains(width):
     type = f"u{width}"
-    check(f"add.cc.{type} x, a, b; addc.cc.{type} x, c, 0; addc.{type} d, x, x", type,
-          lambda a, b, c: 2 * (c + (a + b >> width)) + (c + (a + b >> width) >> width))
+    check(
+        f"add.cc.{type} x, a, b; addc.cc.{type} x, c, 0; addc.{type} d, x, x",
+        type,
+        lambda a, b, c: 2 * (c + (a + b >> width)) + (c + (a + b >> width) >> width),
+    )
     check(f"sub.cc.{type} x, a, b; subc.{type} d, c, a", type, lambda a, b, c: c - a - (a < b))
-    check(f"mad.lo.cc.{type} x, a, b, c; madc.hi.{type} d, a, b, 0", type, lambda a, b, c: a * b + c >> width)
+    check(
+        f"mad.lo.cc.{type} x, a, b, c; madc.hi.{type} d, a, b, 0",
+        type,
+        lambda a, b, c: a * b + c >> width,
+    )
 
 
 def byte(word, index, type="u8"):
@@ -123,7 +159,9 @@ def byte(word, index, type="u8"):
 
 def permute(a, b, selector):
     picks = [(byte(a | b << 32, selector >> 4 * n & 7), selector >> 4 * n & 8) for n in range(4)]
-    return sum((255 * (chosen >> 7) if sign else chosen) << 8 * n for n, (chosen, sign) in enumerate(picks))
+    return sum(
+        (255 * (chosen >> 7) if sign else chosen) << 8 * n for n, (chosen, sign) in enumerate(picks)
+    )
 
 
 def halves(function, a, b):
@@ -159,20 +197,56 @@ WORDS = [
     ("prmt.b32.f4e d, a, b, c", "u32", lambda a, b, c: (b << 32 | a) >> 8 * (c % 4)),
     ("prmt.b32.rc8 d, a, b, c", "u32", lambda a, b, c: byte(a, c % 4) * 0x01010101),
     ("prmt.b32.rc16 d, a, b, c", "u32", lambda a, b, c: (a >> 16 * (c % 2) & 0xFFFF) * 0x10001),
-    ("prmt.b32.b4e d, a, b, c", "u32", lambda a, b, c: sum(byte(b << 32 | a, (c % 4 - n) % 8) << 8 * n for n in range(4))),
-    ("prmt.b32.ecl d, a, b, c", "u32", lambda a, b, c: sum(byte(a, max(n, c % 4)) << 8 * n for n in range(4))),
-    ("prmt.b32.ecr d, a, b, c", "u32", lambda a, b, c: sum(byte(a, min(n, c % 4)) << 8 * n for n in range(4))),
-    ("dp4a.s32.u32 d, a, b, c", "u32", lambda a, b, c: c + sum(byte(a, n, "s8") * byte(b, n) for n in range(4))),
-    ("dp4a.u32.s32 d, a, b, c", "u32", lambda a, b, c: c + sum(byte(a, n) * byte(b, n, "s8") for n in range(4))),
-    ("dp2a.hi.s32.u32 d, a, b, c", "u32", lambda a, b, c: c + sum(byte(a, 2 * n, "s16") * byte(b, 2 + n) for n in range(2))),
+    (
+        "prmt.b32.b4e d, a, b, c",
+        "u32",
+        lambda a, b, c: sum(byte(b << 32 | a, (c % 4 - n) % 8) << 8 * n for n in range(4)),
+    ),
+    (
+        "prmt.b32.ecl d, a, b, c",
+        "u32",
+        lambda a, b, c: sum(byte(a, max(n, c % 4)) << 8 * n for n in range(4)),
+    ),
+    (
+        "prmt.b32.ecr d, a, b, c",
+        "u32",
+        lambda a, b, c: sum(byte(a, min(n, c % 4)) << 8 * n for n in range(4)),
+    ),
+    (
+        "dp4a.s32.u32 d, a, b, c",
+        "u32",
+        lambda a, b, c: c + sum(byte(a, n, "s8") * byte(b, n) for n in range(4)),
+    ),
+    (
+        "dp4a.u32.s32 d, a, b, c",
+        "u32",
+        lambda a, b, c: c + sum(byte(a, n) * byte(b, n, "s8") for n in range(4)),
+    ),
+    (
+        "dp2a.hi.s32.u32 d, a, b, c",
+        "u32",
+        lambda a, b, c: c + sum(byte(a, 2 * n, "s16") * byte(b, 2 + n) for n in range(2)),
+    ),
     ("mov.b32 {%h0, %h1}, a; mov.b32 d, {%h1, %h0}", "u32", lambda a: a >> 16 | a << 16),
-    ("mov.b32 {%b0, _, %b2, %b3}, a; mov.b32 d, {%b3, %b2, %b2, %b0}", "u32", lambda a: permute(a, 0, 0x0223)),
-    ("cvt.pack.sat.s8.s32.b32 d, a, b, c", "s32", lambda a, b, c: c << 16 | clip(a, "s8") % 256 << 8 | clip(b, "s8") % 256),
+    (
+        "mov.b32 {%b0, _, %b2, %b3}, a; mov.b32 d, {%b3, %b2, %b2, %b0}",
+        "u32",
+        lambda a: permute(a, 0, 0x0223),
+    ),
+    (
+        "cvt.pack.sat.s8.s32.b32 d, a, b, c",
+        "s32",
+        lambda a, b, c: c << 16 | clip(a, "s8") % 256 << 8 | clip(b, "s8") % 256,
+    ),
     ("cvt.pack.sat.u16.s32 d, a, b", "s32", lambda a, b: clip(a, "u16") << 16 | clip(b, "u16")),
     ("cvt.s16.s8 d, a", "u32", lambda a: value(a, "s8")),
     ("cvt.u16.s8 d, a", "u32", lambda a: value(a, "s8") % 2**16),
     (".reg .v2 .b32 v; mov.v2.b32 v, {a, b}; sub.s32 d, v.y, v.x", "u32", lambda a, b: b - a),
-    ("mov.b32 d, 0; mov.pred p, 1; @p setp.ne.u32 p|%p1, a, a; @%p1 mov.b32 d, 7", "u32", lambda a: 7),
+    (
+        "mov.b32 d, 0; mov.pred p, 1; @p setp.ne.u32 p|%p1, a, a; @%p1 mov.b32 d, 7",
+        "u32",
+        lambda a: 7,
+    ),
 ]
 
 

@@ -1,6 +1,7 @@
 """Tensor-core instructions against MMA-Sim's bits and CuTe's layouts."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -68,7 +69,9 @@ def execute(code, inputs, results, target, wide=False, shared=None, **options):
     out = np.zeros((cases, threads, results), np.uint64)
     image = np.zeros((cases, 16), np.uint8) if shared is None else shared
     ends = np.cumsum([0, *(each.shape[2] for each in inputs), results])
-    vectors = [", ".join(f"{prefix}{n}" for n in range(*span)) for span in zip(ends, ends[1:])]
+    vectors = [
+        "{" + ", ".join(f"{prefix}{n}" for n in range(*span)) + "}" for span in pairwise(ends)
+    ]
     loads = "".join(f"ld.global.{type} {prefix}{n}, [%in+{8 * n}];" for n in range(ends[-2]))
     stores = "".join(
         f"st.global.{type} [%out+{8 * n}], {prefix}{ends[-2] + n};" for n in range(results)
@@ -76,14 +79,15 @@ def execute(code, inputs, results, target, wide=False, shared=None, **options):
     size = image.shape[1]
     body = f"""
         mov.u32 %r290, %ctaid.x; mad.lo.u32 %r291, %r290, {threads}, %t;
-        mad.wide.u32 %in, %r291, {data.strides[1]}, %in; mad.wide.u32 %out, %r291, {8 * results}, %out;
+        mad.wide.u32 %in, %r291, {data.strides[1]}, %in;
+        mad.wide.u32 %out, %r291, {8 * results}, %out;
         mad.wide.u32 %image, %r290, {size}, %image; mul.lo.u32 %r292, %t, 8;
         fill: setp.ge.u32 %p0, %r292, {size}; @%p0 bra filled;
         mad.wide.u32 %d60, %r292, 1, %image; ld.global.b64 %d61, [%d60];
         add.u32 %r293, %s, %r292; st.shared.b64 [%r293], %d61; add.u32 %r292, %r292, {8 * threads};
         bra fill;
         filled: {"fence.proxy.async;" * (target == "sm_90a")} bar.sync 0;
-        {loads} {code.format(*(f"{{{each}}}" for each in vectors), d=f"{{{vectors[-1]}}}")} {stores}"""
+        {loads} {code.format(*vectors, d=vectors[-1])} {stores}"""
     text = kernel(body, "in out image", target)
     report = run(text, data, out, image, grid=(cases,), block=(threads,), shared=size, **options)
     assert not report.warnings
@@ -91,7 +95,7 @@ def execute(code, inputs, results, target, wide=False, shared=None, **options):
 
 
 def run_mma(opcode, target, a, b, c, scales=(), selectors="0, 0", **options):
-    """The codes of D in each thread's slots. Matrices hold codes, as [case, product, row, column]."""
+    """The codes in each thread's slots of D. Matrices are [case, product, row, column]."""
     d_type, _, _, c_type, *_ = elements(opcode)
     form, c_form = like(opcode), like(opcode.replace(f".{d_type}.", f".{c_type}.", 1))
     inputs = [to_registers(pick(form, x, m), slot_bits(opcode)) for x, m in zip("ab", (a, b))]
@@ -106,7 +110,7 @@ def run_mma(opcode, target, a, b, c, scales=(), selectors="0, 0", **options):
 
 
 def k_major(codes, bits):
-    """Shared memory for [case, mn, k], unswizzled, with a leading offset of 128 and a stride of 256."""
+    """Unswizzled shared memory for [case, mn, k]: leading offset 128, stride 256."""
     cases, extent, _ = codes.shape
     packed = to_registers(codes, bits).astype(np.uint32, order="C").view(np.uint8)
     return packed.reshape(cases, extent // 8, 8, 2, 16).swapaxes(2, 3).reshape(cases, -1)
@@ -130,12 +134,16 @@ def run_wgmma(opcode, a, b, c, a_in_shared=False, signs="1, 1"):
     rest = "1" + f", {signs}" * a_type.is_float + ", 0" * (1 + a_in_shared) * (bits == 16)
     count, first = inputs[0].shape[2], sum(each.shape[2] for each in inputs)
     code = "".join(f"mov.b32 %r{first + n}, %r{n};" for n in range(count))
-    code += wgmma_code(opcode, descriptor + 2 * b.shape[3] if a_in_shared else "{1}", descriptor, rest)
+    code += wgmma_code(
+        opcode, descriptor + 2 * b.shape[3] if a_in_shared else "{1}", descriptor, rest
+    )
     return from_registers(execute(code, inputs, count, "sm_90a", shared=image), d_type.bits)
 
 
 def unhex(texts, count):
-    return np.array([[int(x, 16) for x in re.findall("." * (len(t) // count), t)] for t in texts], np.uint64)
+    return np.array(
+        [[int(x, 16) for x in re.findall("." * (len(t) // count), t)] for t in texts], np.uint64
+    )
 
 
 def run_cases(group, target, **options):
@@ -156,12 +164,18 @@ def test_sums_match_bit_for_bit(group):
     got, expected = run_cases(group, group["sm"] + "a" * ("kind" in group["opcode"]))
     expected = np.broadcast_to(expected, got.shape)
     if group["d"] == "f64":
-        got, expected = (np.where(np.isnan(x.view(np.float64)), 0, x) for x in (got, expected.copy()))
+        got, expected = (
+            np.where(np.isnan(x.view(np.float64)), 0, x) for x in (got, expected.copy())
+        )
     np.testing.assert_array_equal(got, expected)
 
 
 def test_the_card_decides_the_bits_and_not_the_target():
-    (group,) = (g for g in SETS if g["sm"] == "sm_90" and g["opcode"].endswith("k16.row.col.f32.f16.f16.f32"))
+    (group,) = (
+        g
+        for g in SETS
+        if g["sm"] == "sm_90" and g["opcode"].endswith("k16.row.col.f32.f16.f16.f32")
+    )
     on_hopper, expected = run_cases(group, "sm_80", card="sm_90")
     on_ampere, _ = run_cases(group, "sm_80")
     assert (on_hopper == expected).all()
@@ -194,12 +208,16 @@ def random_product(opcode):
     return (x, y, z), (a, b, c)
 
 
-@pytest.mark.parametrize("opcode", [name for name in FORMS if name.startswith("mma") and "scale" not in name])
+@pytest.mark.parametrize(
+    "opcode", [name for name in FORMS if name.startswith("mma") and "scale" not in name]
+)
 def test_mma_layouts(opcode):
     (x, y, z), codes = random_product(opcode)
     product = x @ (1 - y) + (1 - x) @ y if "xor" in opcode else x @ y
     expected = encoded(elements(opcode)[0], product + z)
-    np.testing.assert_array_equal(run_mma(opcode, "sm_120a", *codes), pick(FORMS[opcode], "c", expected))
+    np.testing.assert_array_equal(
+        run_mma(opcode, "sm_120a", *codes), pick(FORMS[opcode], "c", expected)
+    )
 
 
 @pytest.mark.parametrize("opcode", [name for name in FORMS if "scale" in name])
@@ -208,7 +226,10 @@ def test_block_scales_come_from_the_selected_lanes_and_bytes(opcode, selected):
     (x, y, z), codes = random_product(opcode)
     form, blocks, k = FORMS[opcode], int(re.search(r"(\d)X", opcode)[1]), shape(opcode)[2]
     byte = selected * 2 * (blocks < 4)
-    factors = 2.0 ** RANDOM.integers(-2, 3, (1, 1, 16, blocks)), 2.0 ** RANDOM.integers(-2, 3, (1, 1, blocks, 8))
+    factors = (
+        2.0 ** RANDOM.integers(-2, 3, (1, 1, 16, blocks)),
+        2.0 ** RANDOM.integers(-2, 3, (1, 1, blocks, 8)),
+    )
     scales, quad = [], np.arange(32)[None, :, None] % 4
     for name, values, chosen in zip(("sfa", "sfb"), factors, (quad // 2, quad)):
         registers = to_registers(pick(form, name, encoded(elements(opcode)[4], values)), 8)
@@ -218,9 +239,15 @@ def test_block_scales_come_from_the_selected_lanes_and_bytes(opcode, selected):
     np.testing.assert_array_equal(got, pick(form, "c", encoded(Element.f32, product + z)))
 
 
-@pytest.mark.parametrize(("suffix", "expected"), [("satfinite.", 2**31 - 1), ("", 2**31 - 9 + 32 * 255 * 127)])
+@pytest.mark.parametrize(
+    ("suffix", "expected"), [("satfinite.", 2**31 - 1), ("", 2**31 - 9 + 32 * 255 * 127)]
+)
 def test_integer_sums_saturate_or_wrap(suffix, expected):
-    a, b, c = np.full((1, 1, 16, 32), 255), np.full((1, 1, 32, 8), 127), np.full((1, 1, 16, 8), 2**31 - 9)
+    a, b, c = (
+        np.full((1, 1, 16, 32), 255),
+        np.full((1, 1, 32, 8), 127),
+        np.full((1, 1, 16, 8), 2**31 - 9),
+    )
     opcode = f"mma.sync.aligned.m16n8k32.row.col.{suffix}s32.u8.s8.s32"
     assert (run_mma(opcode, "sm_80", a, b, c) == expected).all()
 
@@ -230,7 +257,9 @@ def test_fp8_mma_sync_on_hopper_keeps_more_bits_than_on_ada():
     a, b = (encoded(Element.e4m3, np.ones((1, 1, *dims))) for dims in ((16, 32), (32, 8)))
     c = encoded(Element.f32, np.full((1, 1, 16, 8), 2**20))
     for card, expected in (("sm_89", 2**20), ("sm_90", 2**20 + 32)):
-        assert (run_mma(opcode, "sm_89", a, b, c, card=card) == encoded(Element.f32, expected)).all()
+        assert (
+            run_mma(opcode, "sm_89", a, b, c, card=card) == encoded(Element.f32, expected)
+        ).all()
 
 
 @pytest.mark.parametrize("a_in_shared", [False, True])
@@ -251,21 +280,32 @@ def test_wgmma_on_bits():
     np.testing.assert_array_equal(run_wgmma(opcode, *codes, a_in_shared=True), expected)
 
 
-@pytest.mark.parametrize("case", LAYOUTS["wgmma_shared"], ids=lambda case: f"{case['major']}-{case['descriptor']}")
+@pytest.mark.parametrize(
+    "case", LAYOUTS["wgmma_shared"], ids=lambda case: f"{case['major']}-{case['descriptor']}"
+)
 def test_wgmma_descriptors(case):
     """A picks out rows of B, so the result shows which addresses were read."""
     element = {1: Element.s8, 2: Element.f16, 4: Element.tf32}[case["element_bytes"]]
-    sums, addresses = Element.f32 if element.is_float else Element.s32, np.array(case["address"])[:64]
+    sums, addresses = (
+        Element.f32 if element.is_float else Element.s32,
+        np.array(case["address"])[:64],
+    )
     n, k = addresses.shape
-    values = RANDOM.integers(-120, 120, (addresses.max() // 1024 + 1) * 1024 // case["element_bytes"])
+    values = RANDOM.integers(
+        -120, 120, (addresses.max() // 1024 + 1) * 1024 // case["element_bytes"]
+    )
     # The descriptors count from address 0, and shared memory starts at 1024.
     image = values.astype(element.dtype).view(np.uint8)[None]
     opcode = f"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{sums}.{element}.{element}"
     a = encoded(element, np.eye(64, k))[None, None]
     form = like(opcode.replace(f"n{n}k", "n8k"))
-    rest = "0" + ", 1, 1" * element.is_float + f", {int(case['major'] != 'K')}" * (element.bits == 16)
+    rest = (
+        "0" + ", 1, 1" * element.is_float + f", {int(case['major'] != 'K')}" * (element.bits == 16)
+    )
     code = wgmma_code(opcode, "{0}", int(case["descriptor"], 16) + 64, rest)
-    out = execute(code, [to_registers(pick(form, "a", a), element.bits)], n // 2, "sm_90a", shared=image)
+    out = execute(
+        code, [to_registers(pick(form, "a", a), element.bits)], n // 2, "sm_90a", shared=image
+    )
     expected = encoded(sums, np.eye(64, k) @ values[addresses // case["element_bytes"]].T)
     slots = [pick(form, "c", expected[None, None, :, left:]) for left in range(0, n, 8)]
     np.testing.assert_array_equal(out, np.concatenate(slots, axis=2))
@@ -273,7 +313,10 @@ def test_wgmma_descriptors(case):
 
 def shuffled_rows():
     """Each lane names another 16-byte row: (the rows, the code that puts its address in %r280)."""
-    return np.arange(32) * 5 % 32, "mul.lo.u32 %r280, %t, 5; and.b32 %r280, %r280, 31; mad.lo.u32 %r280, %r280, 16, %s;"
+    return (
+        np.arange(32) * 5 % 32,
+        "mul.lo.u32 %r280, %t, 5; and.b32 %r280, %r280, 31; mad.lo.u32 %r280, %r280, 16, %s;",
+    )
 
 
 @pytest.mark.parametrize("opcode", [name for name in FORMS if name.startswith("ldmatrix")])
@@ -283,7 +326,13 @@ def test_ldmatrix_layouts(opcode):
     unpacked = np.unpackbits(image.reshape(32, 16), axis=1, bitorder="little")
     values = unpacked[:, : 128 // max(bits, 8) * bits].reshape(32, -1, bits) @ 2 ** np.arange(bits)
     expected = to_registers(pick(FORMS[opcode], "r", values[rows][None, None]), max(bits, 8))
-    out = execute(f"{code} {opcode} {{d}}, [%r280];", [expected * 0], expected.shape[2], "sm_120a", shared=image)
+    out = execute(
+        f"{code} {opcode} {{d}}, [%r280];",
+        [expected * 0],
+        expected.shape[2],
+        "sm_120a",
+        shared=image,
+    )
     np.testing.assert_array_equal(out, expected)
 
 
@@ -299,7 +348,10 @@ def test_stmatrix_layouts(opcode):
 
 
 def test_movmatrix_transposes():
-    form, matrix = FORMS["ldmatrix.sync.aligned.m8n8.x1.shared.b16"], np.arange(64).reshape(1, 1, 8, 8)
+    form, matrix = (
+        FORMS["ldmatrix.sync.aligned.m8n8.x1.shared.b16"],
+        np.arange(64).reshape(1, 1, 8, 8),
+    )
     code = "movmatrix.sync.aligned.m8n8.trans.b16 %r1, %r0;"
     out = execute(code, [to_registers(pick(form, "r", matrix), 16)], 1, "sm_80")
     np.testing.assert_array_equal(from_registers(out, 16), pick(form, "r", matrix.swapaxes(2, 3)))
@@ -323,15 +375,24 @@ def test_movmatrix_transposes():
 def test_wmma(dims, element, sums, registers, orders):
     (m, n, k), orders = shape(dims), orders.split(".")
     types, prefix = [element, element, sums], "%d" if sums == "f64" else "%r"
-    values = [random_matrix(Element[t], size)[0] for t, size in zip(types, ((m, k), (k, n), (m, n)))]
-    arrays = [np.array(v, Element[t].dtype, order="CF"[o == "col"]) for v, t, o in zip(values, types, orders)]
-    a, b, c = ("{" + ",".join(f"{prefix}{10 * i + r}" for r in range(count)) + "}" for i, count in enumerate(registers))
+    values = [
+        random_matrix(Element[t], size)[0] for t, size in zip(types, ((m, k), (k, n), (m, n)))
+    ]
+    arrays = [
+        np.array(v, Element[t].dtype, order="CF"[o == "col"])
+        for v, t, o in zip(values, types, orders)
+    ]
+    a, b, c = (
+        "{" + ",".join(f"{prefix}{10 * i + r}" for r in range(count)) + "}"
+        for i, count in enumerate(registers)
+    )
     body = "".join(
         f"wmma.load.{x}.sync.aligned.{order}.{dims}.global.{type} {vector}, [%{x}{x}];"
         for x, order, type, vector in zip("abc", orders, types, (a, b, c))
     )
     named = f"{sums}.{sums}" if element == "f16" else f"{sums}.{element}.{element}.{sums}"
     body += f"""wmma.mma.sync.aligned.{orders[0]}.{orders[1]}.{dims}.{named} {c}, {a}, {b}, {c};
-        wmma.store.d.sync.aligned.{orders[2]}.{dims}.{sums} [%cc], {c}, {n if orders[2] == "row" else m};"""
+        wmma.store.d.sync.aligned.{orders[2]}.{dims}.{sums} [%cc], {c},
+        {n if orders[2] == "row" else m};"""
     run(kernel(body, "aa bb cc", "sm_80"), *arrays)
     np.testing.assert_array_equal(arrays[2], values[0] @ values[1] + values[2])

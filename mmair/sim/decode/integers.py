@@ -26,7 +26,6 @@ from mmair.sim.program import EQUAL, GREATER, LESS, ZERO, Int
 _A, _B, _C = 0xF0, 0xCC, 0xAA
 """The truth tables of `lop3`'s three inputs."""
 _CARRY = (_A & _B | (_A | _B) & ~_C) & 0xFF
-_BORROW = (~_A & _B | (~_A | _B) & _C) & 0xFF
 _PERMUTATIONS = {
     "f4e": 0x6543_5432_4321_3210,
     "b4e": 0x0123_7012_6701_5670,
@@ -68,18 +67,15 @@ def _add(context: Context, kind: Int, type: Type, d: int, a: int, b: int, carrie
     if not (carries_in or carries_out):
         context.integer(kind, type, a, b, into=d)
         return
-    carry = context.registers.carry()
-    total = context.integer(kind, type, a, b)
-    if carries_in:
-        total = context.integer(kind, type, total, carry)
+    # As on the card, a subtraction adds the complement, and its carry is the opposite of a borrow.
+    # nvcc's 128-bit division relies on that.
+    carry, subtracts = context.registers.carry(), kind is Int.SUB
+    b = context.integer(Int.XOR, type, b, context.constant(-subtracts))
+    incoming = carry if carries_in else context.constant(int(subtracts))
+    total = context.integer(Int.ADD, type, context.integer(Int.ADD, type, a, b), incoming)
     if carries_out:
-        table = _CARRY if kind is Int.ADD else _BORROW
-        context.field(
-            context.integer(Int.LOP3, type, a, b, total, immediate=table),
-            type.bits - 1,
-            1,
-            into=carry,
-        )
+        carries = context.integer(Int.LOP3, type, a, b, total, immediate=_CARRY)
+        context.field(carries, type.bits - 1, 1, into=carry)
     context.move(d, total)
 
 

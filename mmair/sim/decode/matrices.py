@@ -8,7 +8,15 @@ from typing import Any
 from mmair.isa.elements import Element
 from mmair.isa.layouts import LaneLayout, Role, mma_layout, quad_pair_layout, scale_layout
 from mmair.isa.matrix_moves import LdMatrixForm, MatrixMoveForm, StMatrixForm
-from mmair.isa.mma import MMA_FORMS, WGMMA_FORMS, WGMMA_M, MmaForm, MmaShape
+from mmair.isa.mma import (
+    FP8,
+    MMA_FORMS,
+    WGMMA_FORMS,
+    WGMMA_M,
+    WMMA_F16_REGISTERS,
+    MmaForm,
+    MmaShape,
+)
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import WARP, WARPGROUP, Feature
 from mmair.sim.decode.context import Context, decodes
@@ -23,7 +31,7 @@ from mmair.sim.decode.fragments import (
 from mmair.sim.decode.moves import ROW_BITS, emit_load, emit_store, require_aligned
 from mmair.sim.decode.types import B16, B32, B64, PRED, TYPES, U32, U64, Type
 from mmair.sim.decode.warps import emit_shuffle
-from mmair.sim.program import Control, Flow, Group, Handler, Int, Needs, Shuffle
+from mmair.sim.program import Control, Flow, Group, Handler, Int, Needs, Shuffle, Space
 from mmair.sim.ptx import Operand
 
 _ELEMENTS = " ".join(Element.__members__)
@@ -38,8 +46,7 @@ _WMMA_SHAPES = {
 _WMMA_FEATURES = {Element.f16: Feature.WMMA_F16} | dict.fromkeys(
     (Element.bf16, Element.tf32, Element.f64), Feature.WMMA_BF16
 )
-_WMMA_F16_REGISTERS = 8
-"""An f16 A or B fragment repeats its elements until it has this many."""
+_SUMS = {form.accumulator for form in MMA_FORMS}
 
 
 def _synchronous(context: Context) -> None:
@@ -52,12 +59,20 @@ def _shape(context: Context) -> MmaShape:
     return MmaShape.parse(word) or context.refuse(f"'{context.name}' needs a shape, as .m16n8k16")
 
 
+def _orders(context: Context) -> tuple[str, str]:
+    return context.need("row col"), context.need("row col")
+
+
 def _elements(context: Context, count: int) -> list[Element]:
     return [context.type(_ELEMENTS).element for _ in range(count)]
 
 
 def _register_type(element: Element) -> Type:
     return B64 if element.bits == 64 else B32
+
+
+def _saturates(context: Context, operand: Element) -> bool:
+    return operand.is_integer and operand.bits > 1 and context.flag("satfinite")
 
 
 def _popc(context: Context) -> str | None:
@@ -69,7 +84,9 @@ def _emit_product(
 ) -> None:
     d, *given = operands
     inputs = []
-    for operand, matrix, listed in zip(given, (product.a, product.b, product.c), (copies, copies, 0)):
+    for operand, matrix, listed in zip(
+        given, (product.a, product.b, product.c), (copies, copies, 0)
+    ):
         count = listed or matrix.registers
         type = (
             TYPES[matrix.element.name]
@@ -84,6 +101,8 @@ def _emit_product(
 def _mma_form(context: Context, shape: MmaShape, a: Element, b: Element, d: Element) -> MmaForm:
     kind = context.take([word for word in context.words if word.startswith("kind::")])[6:] or None
     popc, scale = _popc(context), None
+    if kind == "f8f6f4" and {a, b} <= set(FP8):
+        kind = None
     if context.flag("block_scale"):
         blocks = context.take("scale_vec::1X scale_vec::2X scale_vec::4X")[-2:-1]
         default = {"mxf8f6f4": 1, "mxf4": 2}.get(kind or "", 0)
@@ -104,7 +123,7 @@ def _mma_form(context: Context, shape: MmaShape, a: Element, b: Element, d: Elem
 
 @decodes("mma.sync.aligned")
 def mma(context: Context) -> None:
-    shape, orders = _shape(context), (context.need("row col"), context.need("row col"))
+    shape, orders = _shape(context), _orders(context)
     d, a, b, c = _elements(context, 4)
     form = _mma_form(context, shape, a, b, d)
     context.require(form.feature)
@@ -139,7 +158,7 @@ def mma(context: Context) -> None:
         into_registers(d, layout(Role.ACC, d.bits), quad_pair),
         tuple(scales),
         xor=form.popc == "xor",
-        saturates=d is Element.s32 and context.flag("satfinite"),
+        saturates=_saturates(context, a),
         quad_pair=quad_pair,
     )
     _emit_product(context, product, operands, selected)
@@ -159,15 +178,16 @@ def _check_wmma(context: Context, shape: MmaShape, element: Element) -> None:
 def wmma(context: Context) -> None:
     """A fragment's layout is not documented. Here it is that of `mma.sync`, for either order."""
     _synchronous(context)
-    context.ignore("row col rn")
-    shape, popc = _shape(context), _popc(context)
+    context.ignore("rn")
+    shape, orders, popc = _shape(context), _orders(context), _popc(context)
     if sum(word in Element.__members__ for word in context.words) == 2:
         (d, c), a, b = _elements(context, 2), Element.f16, Element.f16
     else:
         d, a, b, c = _elements(context, 4)
     _check_wmma(context, shape, a)
-    sums = {form.accumulator for form in MMA_FORMS if {a, b} <= set(form.inputs)}
-    if not {c, d} <= sums or (popc is None) == (a is Element.b1):
+    sums = {form.accumulator for form in MMA_FORMS if a in form.inputs}
+    packed_right = a.bits >= 8 or orders == ("row", "col")
+    if a is not b or not {c, d} <= sums or not packed_right or (popc is None) == (a is Element.b1):
         context.unknown(f"the instruction '{context.instruction.opcode}'")
     product = Contraction(
         shape,
@@ -176,10 +196,10 @@ def wmma(context: Context) -> None:
         _fragment(Role.ACC, shape, c),
         into_registers(d, mma_layout(Role.ACC, shape.of(Role.ACC), d.bits)),
         xor=popc == "xor",
-        saturates=d is Element.s32 and context.flag("satfinite"),
+        saturates=_saturates(context, a),
     )
     _emit_product(
-        context, product, context.operands(4), [], _WMMA_F16_REGISTERS * (a is Element.f16)
+        context, product, context.operands(4), [], WMMA_F16_REGISTERS * (a is Element.f16)
     )
 
 
@@ -197,7 +217,7 @@ def wmma_move(context: Context) -> None:
     )
     if role is not Role.ACC:
         _check_wmma(context, shape, element)
-    elif not any(str(shape) in shapes for shapes in _WMMA_SHAPES.values()) or element.bits < 16:
+    elif element not in _SUMS or not any(str(shape) in each for each in _WMMA_SHAPES.values()):
         context.unknown(f"wmma of shape {shape} on {element}")
     layout, bits = mma_layout(role, shape.of(role), element.bits), element.bits
     *operands, stride = context.operands(2, 3)
@@ -227,7 +247,7 @@ def wmma_move(context: Context) -> None:
         context.refuse(f"wmma on {element} needs a .row A and a .col B")
     whole = _register_type(element)
     piece, count = TYPES[f"b{whole.bits // pieces}"], len(layout.slots) // parts
-    listed = _WMMA_F16_REGISTERS if element is Element.f16 and role is not Role.ACC else count
+    listed = WMMA_F16_REGISTERS if element is Element.f16 and role is not Role.ACC else count
     registers = (context.sources if stores else context.results)(data, whole, listed)
     for index, register in enumerate(registers):
         if index >= count:
@@ -265,11 +285,8 @@ def _row_places(form: MatrixMoveForm, count: int, transposed: bool) -> dict[str,
 def move_matrices(context: Context) -> None:
     _synchronous(context)
     stores = context.name == "stmatrix"
-    count, transposed, space = (
-        int(context.need("x1 x2 x4")[1]),
-        context.flag("trans"),
-        context.space(),
-    )
+    count, transposed = int(context.need("x1 x2 x4")[1]), context.flag("trans")
+    space = Space.SHARED if context.take("shared shared::cta") else Space.GENERIC
     forms: list[LdMatrixForm | StMatrixForm] = [*(StMatrixForm if stores else LdMatrixForm)]
     form = next((form for form in forms if set(context.words) == set(form.value.split("."))), None)
     if (
@@ -338,7 +355,7 @@ def wgmma(context: Context) -> None:
         in_shared(b, share.n, True, bool(b_transposed)),
         _fragment(Role.ACC, share, d),
         into_registers(d, mma_layout(Role.ACC, share.of(Role.ACC), d.bits)),
-        saturates=d is Element.s32 and context.flag("satfinite"),
+        saturates=_saturates(context, a),
         wgmma=True,
         a_transposed=bool(a_transposed),
         b_transposed=bool(b_transposed),

@@ -101,18 +101,32 @@ def emit_store(
     context.emit(Handler.STORE, inputs=values, controls=[base], **fields)
 
 
+def emit_atomic(
+    context: Context,
+    old: int,
+    values: Sequence[int],
+    type: Type,
+    base: int,
+    offset: int,
+    space: Space,
+    **fields: Any,
+) -> None:
+    fields |= {"flow": Flow.OWN, "size": type.bits // 8, "offset": offset, "space": space}
+    context.emit(Handler.ATOMIC, [old], controls=[base, *values], **fields)
+
+
 def require_aligned(context: Context, value: int, alignment: int) -> None:
     context.emit(Handler.CONTROL, controls=[value], kind=Control.REQUIRE_ALIGNED, size=alignment)
 
 
-def _vector_length(context: Context) -> int:
+def vector_length(context: Context) -> int:
     return int(context.take("v2 v4 v8")[1:] or 1)
 
 
 @decodes("ld ldu st")
 def load_or_store(context: Context) -> None:
     stores = context.name == "st"
-    type, count = context.type(f"b8 u8 s8 {SCALARS}"), _vector_length(context)
+    type, count = context.type(f"b8 u8 s8 {SCALARS}"), vector_length(context)
     fields = ordering(context, "weak")
     data, place = hinted_operands(context, 2)[:: -1 if stores else 1]
     base, offset, space = context.address(place, context.space())
@@ -146,7 +160,7 @@ def reduced_type(type: Type) -> dict[str, Any]:
 @decodes("atom red")
 def atomic(context: Context) -> None:
     returns = context.name == "atom"
-    type, count = context.type(f"b16 b32 b64 u32 u64 s32 s64 {FLOATS}"), _vector_length(context)
+    type, count = context.type(f"b16 b32 b64 u32 u64 s32 s64 {FLOATS}"), vector_length(context)
     fields = ordering(context, "relaxed") | combination(
         context, COMBINES + " exch cas" * returns, type
     )
@@ -161,8 +175,7 @@ def atomic(context: Context) -> None:
         base = context.integer(Int.ADD, U64, base)
         require_aligned(context, context.plus(base, offset), count * size)
     for index, (result, *given) in enumerate(zip(results, *values)):
-        fields |= {"offset": offset + index * size, "size": size, "space": space}
-        context.emit(Handler.ATOMIC, [result], controls=[base, *given], flow=Flow.OWN, **fields)
+        emit_atomic(context, result, given, type, base, offset + index * size, space, **fields)
 
 
 @decodes("cvta")

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from mmair.isa.targets import Feature
 from mmair.sim.decode.context import Context, decodes
-from mmair.sim.decode.moves import SCOPES, ordering
-from mmair.sim.decode.types import B32, B64, PRED, U32
+from mmair.sim.decode.moves import (
+    COMBINES,
+    SCOPES,
+    combination,
+    emit_atomic,
+    emit_store,
+    ordering,
+    vector_length,
+)
+from mmair.sim.decode.types import B32, B64, PRED, SCALARS, U32
 from mmair.sim.program import (
     EQUAL,
     GREATER,
@@ -141,6 +151,40 @@ def transact(context: Context) -> None:
     place, size = context.operands(2)
     kind = Mbar.EXPECT if "expect" in context.name else Mbar.COMPLETE
     _mbarrier(context, kind, place, None, ZERO, context.source(size, U32), "relaxed")
+
+
+@decodes("st.async red.async")
+def send(context: Context) -> None:
+    """A store or a reduction in another block, whose bytes then count against an mbarrier there."""
+    context.require(Feature.CLUSTER)
+    context.ignore("weak relaxed cluster")
+    context.need("mbarrier::complete_tx::bytes")
+    type, count = context.type(SCALARS), vector_length(context)
+    place, data, signal = context.operands(3)
+    base, offset, space = context.address(place, context.space())
+    values, size = context.sources(data, type, count), count * type.bits // 8
+    if context.name == "st.async":
+        emit_store(context, values, type, base, offset, space)
+    else:
+        emit_atomic(
+            context,
+            context.temporary(),
+            values,
+            type,
+            base,
+            offset,
+            space,
+            strong=True,
+            **combination(context, COMBINES, type),
+        )
+    controls = [context.pointer(signal, space), ZERO, context.constant(size)]
+    fields: dict[str, Any] = {
+        "kind": Mbar.COMPLETE,
+        "space": space,
+        "strong": True,
+        "releases": True,
+    }
+    context.emit(Handler.MBARRIER, [context.temporary()], controls=controls, **fields)
 
 
 @decodes("cp.async.mbarrier.arrive")

@@ -63,6 +63,7 @@ def _open_if_complete(warp: Warp, barrier: Barrier) -> None:
         waiter = block.warps[number]
         join(machine, waiter.clocks, barrier.gathered)
         waiter.at_barrier = False
+        waiter.earlier_barrier, waiter.last_barrier = waiter.last_barrier, waiter.now
         waiter.votes, waiter.voters = barrier.votes, barrier.voters
     forget(machine, barrier.gathered)
     barrier.arrived = barrier.waiters = barrier.votes = barrier.voters = 0

@@ -61,7 +61,7 @@ def _initialize(warp: Warp, op: Op, lane: int, address: int) -> None:
     access = machine.writing
     begin(access, warp, op, op.space, Queue.THREAD)
     by_lane(access, lane)
-    access.strong = False
+    access.strong, access.invalidates = False, op.kind == Mbar.INVAL
     count = values(warp, op, 2)[lane]
     if address >> WINDOW_BITS != SHARED_WINDOW:
         refuse(access, Problem.WRONG_SPACE, address, MBARRIER_BYTES)
@@ -169,9 +169,14 @@ def mbarrier(warp: Warp, op: Op) -> None:
                     _initialize(warp, op, lane, address)
             continue
         index = -1
-        for lane in each(lanes):
-            by_lane(access, lane)
-            index = find(access, address)
+        # Lanes that share a clock are checked as one.
+        for view in range(warp.views):
+            alike = warp.view_lanes[view] & lanes
+            if alike:
+                by_lane(access, first(alike))
+                access.lanes, access.collective = alike, alike & alike - 1 != 0
+                index = find(access, address)
+                access.collective = False
         if machine.status == Status.FAULT:
             return
         if op.kind < Mbar.TEST:

@@ -29,6 +29,7 @@ def begin(access: Access, warp: Warp, op: Op, space: int, queue: int) -> None:
     access.strong = op.strong
     access.collective = False
     access.needs_proxy_fence = False
+    access.invalidates = False
     access.undefined = 0
 
 
@@ -78,7 +79,13 @@ def _conflict(access: Access, record: Record, bytes: int) -> None:
     late = _unordered(access, record, record.group)
     problem = Problem.RACE
     if not late:
-        problem, late = Problem.PROXY, record.lanes
+        # Triton may sink the fence for a TMA store below the barriers of its own clean-up code.
+        sunk = record.time < warp.machine.warps[record.thread // WARP].earlier_barrier
+        fenced = warp.own[Queue.FENCED][access.lane] >= warp.last_barrier
+        problem, late = Problem.LATE_PROXY_FENCE if sunk and fenced else Problem.PROXY, record.lanes
+    elif access.invalidates and record.strong:
+        # cuda::pipeline lets one lane invalidate for a warp that it has only matched with.
+        problem = Problem.EARLY_INVAL
     elif record.queue == Queue.WGMMA:
         siblings = WARPGROUP_MASK << (first(late) & -WARPGROUP_WARPS)
         inside = record.group == warp.machine.wgmma_group + warp.block.rank

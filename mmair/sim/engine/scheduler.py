@@ -203,7 +203,7 @@ def _start_warp(warp: Warp, x: int, y: int, z: int) -> None:
     warp.pcs = words_of(machine.entry)
     warp.live = warp.threads
     warp.steps = warp.now = warp.fenced = warp.observed = warp.views = 0
-    warp.cluster_arrivals = warp.cluster_waits = 0
+    warp.cluster_arrivals = warp.cluster_waits = warp.last_barrier = warp.earlier_barrier = 0
     warp.wgmma_fences = warp.wgmma_commits = warp.wgmma_done = 0
     warp.register_budget = machine.register_budget
     for lane in range(WARP if machine.local_bytes else 0):

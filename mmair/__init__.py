@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mmair.runtime import Kernel, TensorMap
     from mmair.runtime.compiling import compile
     from mmair.runtime.decorator import kernel
+    from mmair.runtime.hosts import cuda_header, inline_ptx, numba_function
     from mmair.runtime.packing import pack, unpack
 
 # Names load on first use, so that checking a file does not wait for the runtime.
@@ -43,11 +44,14 @@ _HOMES = {
     "TensorCoreAsync": "builder",
     "TensorMap": "runtime",
     "compile": "runtime.compiling",
+    "cuda_header": "runtime.hosts",
     "func": "builder",
     "gemm": "kernels.generate",
+    "inline_ptx": "runtime.hosts",
     "kernel": "runtime.decorator",
     "load": "dialects.builtin",
     "matmul": "kernels.matmul",
+    "numba_function": "runtime.hosts",
     "pack": "runtime.packing",
     "parse": "dialects.builtin",
     "unpack": "runtime.packing",
@@ -72,11 +76,14 @@ __all__ = [
     "TensorMap",
     "VerifyError",
     "compile",
+    "cuda_header",
     "func",
     "gemm",
+    "inline_ptx",
     "kernel",
     "load",
     "matmul",
+    "numba_function",
     "pack",
     "parse",
     "unpack",

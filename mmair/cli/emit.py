@@ -17,12 +17,15 @@ from mmair.errors import ArgumentError
 class Format(StrEnum):
     ptx = "ptx"
     cubin = "cubin"
+    cuda = "cuda"
 
 
 def emit(
     file: File,
     arch: Arch = DEFAULT_ARCH,
-    format: Annotated[Format, typer.Option(help="A cubin needs ptxas.")] = Format.ptx,
+    format: Annotated[
+        Format, typer.Option(help="cubin needs ptxas; cuda is a C++ header of the file's funcs.")
+    ] = Format.ptx,
     strict: Annotated[
         bool, typer.Option("--strict", help="Refuse an op that the target lacks; never expand it.")
     ] = False,
@@ -32,7 +35,18 @@ def emit(
     """Compile a kernel. Ops that had to be expanded for the target are listed on stderr."""
     if format is Format.cubin and output is None and sys.stdout.isatty():
         raise ArgumentError("a cubin is not text: give -o FILE")
-    kernel = mmair.compile(mmair.load(file), arch=arch, name=name, strict=strict)
-    for expansion in kernel.expansions:
+    module = mmair.load(file)
+    if format is Format.cuda:
+        from mmair.emit.cuda import format_header
+        from mmair.runtime.hosts import inline_all
+
+        functions = inline_all(module, arch, name, strict=strict)
+        expansions = [each for function in functions for each in function.expansions]
+        content = format_header(functions).encode()
+    else:
+        kernel = mmair.compile(module, arch=arch, name=name, strict=strict)
+        expansions = list(kernel.expansions)
+        content = kernel.cubin if format is Format.cubin else kernel.ptx.encode()
+    for expansion in expansions:
         print(expansion, file=sys.stderr)
-    deliver(kernel.cubin if format is Format.cubin else kernel.ptx.encode(), output, file)
+    deliver(content, output, file)

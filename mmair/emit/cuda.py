@@ -1,0 +1,198 @@
+"""Inline PTX as a CUDA C++ header."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Sequence
+
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Name
+
+from mmair.dialects.scalars import InRegisters, Scalar
+from mmair.dialects.views import Global, Pointer, Shared
+from mmair.emit.inline import InlinePtx, Operand, Parameter, Part, stored_as, word_of
+from mmair.errors import VerifyError
+from mmair.ir import Type
+from mmair.isa.elements import Element
+from mmair.isa.kinds import MmaKind
+
+_KINDS = {kind.element: kind for kind in MmaKind}
+_INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
+_CTYPES = {
+    **{each: f"{'unsigned ' * (not each.is_signed)}{_INTEGERS[each.bits]}"
+       for each in Element if each.is_integer and each.bits in _INTEGERS},
+    **{kind.element: kind.operand_ctype() for kind in MmaKind},
+    **{kind.accumulator: kind.acc_ctype() for kind in MmaKind},
+    Element.pred: "bool",
+    Element.f64: "double",
+}  # fmt: skip
+
+
+def _guarded(name: str, code: str) -> str:
+    """Code that several headers may hold, and one file may include together."""
+    macro = f"MMAIR_{name}_{zlib.crc32(code.encode()):08X}"
+    return f"#ifndef {macro}\n#define {macro}\n{code}\n#endif"
+
+
+def _ctype(held: Type) -> str:
+    """A scalar is a C++ number, or its bits if C++ has no such number. The rest are structs."""
+    if isinstance(held, Scalar):
+        return _CTYPES.get(held.element) or _CTYPES[word_of(held)]
+    return re.sub(r"\W+", "_", str(held)).strip("_")
+
+
+def _struct(held: InRegisters) -> str:
+    members = f"{_CTYPES[word_of(held)]} reg[{held.register_count}];"
+    return _guarded(_ctype(held), f"struct {_ctype(held)} {{ {members} }};")
+
+
+def _converter(kind: MmaKind) -> str:
+    name = f"to_{kind.element}"
+    head = f"inline __host__ __device__ {kind.operand_ctype()} {name}(float x)"
+    return _guarded(name, f"{head} {{ return {kind.host_convert('x')}; }}")
+
+
+def _recast(scalar: Scalar, expression: str, to_word: bool) -> str:
+    """A scalar as the word that the asm takes, or the other way."""
+    ctype, word = _ctype(scalar), _CTYPES[word_of(scalar)]
+    if ctype == word:
+        return expression
+    if scalar.element.is_float:
+        short = ctype.removeprefix("__").removeprefix("nv_")
+        return (
+            f"__{short}_as_ushort({expression})"
+            if to_word
+            else f"__ushort_as_{short}({expression})"
+        )
+    return f"({word if to_word else ctype}){expression}"
+
+
+def _variable(parameter: Parameter, suffix: str = "") -> str:
+    # The underscore keeps the user's name clear of C++'s keywords and macros, and of our own.
+    return f"{'v' * parameter.name[0].isdigit()}{parameter.name}_{suffix}"
+
+
+def _declaration(parameter: Parameter, operand: Operand) -> str:
+    given = parameter.type
+    if operand.part is Part.REGISTER:
+        return f"{_ctype(given)} {_variable(parameter)}"
+    assert isinstance(given, Global | Shared | Pointer)
+    if operand.part is Part.ADDRESS:
+        pointee = "const " * (not parameter.written) + _CTYPES.get(stored_as(given), "void")
+        return f"{pointee}* {_variable(parameter)}"
+    return (
+        f"{_CTYPES[operand.word]} {_variable(parameter, operand.part.name.lower())}{operand.index}"
+    )
+
+
+def _expression(inline: InlinePtx, operand: Operand) -> str:
+    if operand.result is not None:
+        is_scalar = isinstance(inline.results[operand.result], Scalar)
+        return f"out{operand.result}" + f".reg[{operand.index}]" * (not is_scalar)
+    assert operand.parameter is not None
+    parameter = inline.parameters[operand.parameter]
+    given = parameter.type
+    if isinstance(given, Scalar):
+        return _recast(given, _variable(parameter), to_word=True)
+    if operand.part is Part.REGISTER:
+        return f"{_variable(parameter)}.reg[{operand.index}]"
+    name = _declaration(parameter, operand).split()[-1]
+    if operand.part is Part.STRIDE:
+        assert isinstance(given, Global)
+        bits = given.storage_bits
+        return f"{name} * {bits // 8}" if bits >= 8 else f"{name} / {8 // bits}"
+    return name
+
+
+def _statement(inline: InlinePtx) -> list[str]:
+    text = inline.text.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    text = re.sub(r"\$(\$?)", lambda match: match[1] or "%", text)
+    outputs, inputs = (
+        ", ".join(
+            f'"{each.constraint}"({_expression(inline, each)})'
+            for each in inline.operands
+            if (each.result is None) is is_input
+        )
+        for is_input in (False, True)
+    )
+    # With a colon the text is always a template, so %% means the same with or without operands.
+    sections = [outputs, inputs, *['"memory"'] * inline.clobbers_memory]
+    return [
+        f"asm{' volatile' * inline.volatile}(",
+        *(f'    "{line}\\n"' for line in text.splitlines()),
+        *(f"    : {section}".rstrip() for section in sections[:-1]),
+        f"    : {sections[-1]});",
+    ]
+
+
+def _check_name(inline: InlinePtx) -> None:
+    for lexer in map(get_lexer_by_name, ["c++", "cuda"]):
+        token, _ = next(lexer.get_tokens(inline.name))
+        if token is not Name or inline.name == "mmair":
+            message = f"C++ keeps the name '{inline.name}' for itself; rename the func"
+            raise VerifyError(message, inline.location)
+
+
+def _function(inline: InlinePtx) -> str:
+    _check_name(inline)
+    taken = [each for each in inline.operands if each.parameter is not None]
+    taken.sort(key=lambda each: each.parameter or 0)
+    declarations = (_declaration(inline.parameters[each.parameter or 0], each) for each in taken)
+    tied = {each.result: inline.parameters[each.parameter or 0] for each in taken}
+
+    body, returned = [], []
+    for number, result in enumerate(inline.results):
+        name, start = f"out{number}", f" = {_variable(tied[number])}" if number in tied else ""
+        is_scalar = isinstance(result, Scalar)
+        body.append(f"{_CTYPES[word_of(result)] if is_scalar else _ctype(result)} {name}{start};")
+        returned.append(_recast(result, name, False) if isinstance(result, Scalar) else name)
+    body += _statement(inline)
+
+    lines, ctype = [], "void"
+    if len(returned) == 1:
+        ctype = _ctype(inline.results[0])
+        body.append(f"return {returned[0]};")
+    elif returned:
+        ctype = f"{inline.name}_results"
+        members = " ".join(f"{_ctype(each)} r{n};" for n, each in enumerate(inline.results))
+        lines.append(f"struct {ctype} {{ {members} }};")
+        body.append(f"return {{{', '.join(returned)}}};")
+    oldest = inline.targets[0]
+    lines += [
+        f"#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < {oldest.card.removeprefix('sm_')}0",
+        f'#error "{inline.name} needs {oldest}; emit it again for an older target"',
+        "#endif",
+        *(f"// {_variable(each)} is {each.type}." for each in inline.parameters),
+        f"__device__ __forceinline__ {ctype} {inline.name}(",
+        f"    {', '.join(dict.fromkeys(declarations))}) {{",
+        *(f"  {line}" for line in body),
+        "}",
+    ]
+    return _guarded(inline.name, "\n".join(lines))
+
+
+def format_header(functions: Sequence[InlinePtx]) -> str:
+    """A header that needs only CUDA's own, for nvcc or NVRTC. Its names are in `mmair::`."""
+    types = dict.fromkeys(
+        each
+        for inline in functions
+        for each in [*(parameter.type for parameter in inline.parameters), *inline.results]
+    )
+    elements = (getattr(each, "element", None) for each in types)
+    kinds = dict.fromkeys(_KINDS[each] for each in elements if each in _KINDS)
+    structs = [
+        _struct(each)
+        for each in types
+        if isinstance(each, InRegisters) and not isinstance(each, Scalar | Pointer)
+    ]
+    includes = [f"#include <{kind.header()}>" for kind in kinds if kind.header()]
+    sections = [
+        "\n".join(["// Generated by mmair. Extents and strides count elements.", *includes]),
+        "namespace mmair {",
+        *structs,
+        *map(_converter, kinds),
+        *map(_function, functions),
+        "}  // namespace mmair\n",
+    ]
+    return "\n\n".join(sections)

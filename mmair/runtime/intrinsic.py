@@ -1,0 +1,185 @@
+"""Inline PTX as a numba intrinsic. A linked `.func` would stay a real call, even with LTO."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba.core.errors import TypingError
+from numba.cuda import cgutils, types
+from numba.cuda.extending import intrinsic
+
+from mmair.dialects.scalars import InRegisters, Scalar
+from mmair.dialects.views import Global, Order, Pointer, Shared
+from mmair.emit.inline import InlinePtx, Operand, Part, stored_as, word_of
+from mmair.ir import Type
+from mmair.isa.elements import Element
+
+_NUMBERS = {
+    each: types.boolean if each is Element.pred else getattr(types, each.dtype)
+    for each in Element
+    if each in (Element.pred, Element.f16, Element.f32, Element.f64)
+    or (each.is_integer and each.bits >= 8)
+}
+
+
+def _numba_type(held: InRegisters) -> Any:
+    """A scalar is a number, or its bits if numba has no such number. The rest are tuples."""
+    word = _NUMBERS[word_of(held)]
+    if isinstance(held, Scalar):
+        return _NUMBERS.get(held.element, word)
+    return types.UniTuple(word, held.register_count)
+
+
+def _array_problem(wanted: Global | Shared | Pointer, found: Any) -> str | None:
+    if not isinstance(found, types.Array):
+        return "an array"
+    element = stored_as(wanted)
+    bits = max(element.bits, 8)
+    if element in _NUMBERS:
+        if found.dtype != _NUMBERS[element]:
+            return f"an array of {_NUMBERS[element]}"
+    elif str(found.dtype) not in [f"uint{bits}", *[element.dtype] * (element.bits == bits)]:
+        return f"an array of its bits, as uint{bits}"
+    if not isinstance(wanted, Global):
+        return "a contiguous array" if found.layout == "A" and found.ndim > 1 else None
+    if found.ndim != wanted.rank:
+        return f"an array with {wanted.rank} axes"
+    opposite = {Order.ROW: "F", Order.COL: "C"}.get(wanted.order) if wanted.rank > 1 else None
+    return f"a {wanted.order}-major array" if found.layout == opposite else None
+
+
+def _problem(wanted: Type, found: Any) -> str | None:
+    """What an argument should have been, if it is not that."""
+    if isinstance(wanted, Global | Shared | Pointer):
+        return _array_problem(wanted, found)
+    assert isinstance(wanted, InRegisters)
+    exact = _numba_type(wanted)
+    if isinstance(wanted, Scalar):
+        is_float = isinstance(exact, types.Float)
+        fits = isinstance(found, (types.Integer, types.Boolean, *[types.Float] * is_float))
+        return None if fits else str(exact)
+    if isinstance(found, types.BaseTuple) and len(found) == len(exact):
+        # Python's 0.0 is a float64, and would make a loop convert its accumulator on every trip.
+        integers = all(isinstance(each, types.Integer) for each in (exact.dtype, *found))
+        if integers or all(each == exact.dtype for each in found):
+            return None
+    return f"a tuple of {len(exact)} {exact.dtype}"
+
+
+class _Call:
+    """The LLVM IR for one use."""
+
+    def __init__(self, inline: InlinePtx, context: Any, builder: Any) -> None:
+        self.inline, self.context, self.builder = inline, context, builder
+
+    def _word_type(self, word: Element) -> Any:
+        return self.context.get_value_type(_NUMBERS[word])
+
+    def _recast(self, value: Any, wanted: Any) -> Any:
+        """The same low bits, as another LLVM type."""
+        if value.type == wanted:
+            return value
+        if not (isinstance(value.type, ir.IntType) and isinstance(wanted, ir.IntType)):
+            return self.builder.bitcast(value, wanted)
+        resize = self.builder.zext if wanted.width > value.type.width else self.builder.trunc
+        return resize(value, wanted)
+
+    def _require(self, relation: str, value: Any, number: int) -> None:
+        holds = self.builder.icmp_signed(relation, value, value.type(number))
+        with self.builder.if_then(self.builder.not_(holds), likely=False):
+            self.builder.asm(ir.FunctionType(ir.VoidType(), []), "trap;", "", [], side_effect=True)
+
+    def _open(self, wanted: Any, found: Any, value: Any) -> Any:
+        """An array's fields, after checks of what its numba type does not say."""
+        array = self.context.make_array(found)(self.context, self.builder, value)
+        if isinstance(wanted, Shared):
+            self._require(">=", self.builder.mul(array.nitems, array.itemsize), wanted.size)
+        axis = wanted.contiguous_axis if isinstance(wanted, Global) else 0
+        if found.layout == "A" and axis is not None:
+            stride = self.builder.extract_value(array.strides, axis)
+            self._require("==", stride, max(wanted.element.bits // 8, 1))
+        return array
+
+    def _input(self, operand: Operand, given: Any) -> Any:
+        assert operand.parameter is not None
+        wanted, word = self.inline.parameters[operand.parameter].type, self._word_type(operand.word)
+        if operand.part is Part.ADDRESS:
+            return self.builder.ptrtoint(given.data, word)
+        if isinstance(wanted, Global):
+            fields = given.shape if operand.part is Part.EXTENT else given.strides
+            given = self.builder.extract_value(fields, operand.index)
+            if operand.index == wanted.contiguous_axis and wanted.storage_bits < 8:
+                given = self.builder.mul(given, given.type(8 // wanted.storage_bits))
+        elif not isinstance(wanted, Scalar):
+            given = self.builder.extract_value(given, operand.index)
+        return self._recast(given, word)
+
+    def _asm(self, arguments: Sequence[Any]) -> list[Any]:
+        """Add the asm, and give its outputs."""
+        inline = self.inline
+        outputs = [each for each in inline.operands if each.result is not None]
+        # LLVM ties an output to an input that names its number. Those go last, unused by the text.
+        inputs = [(each.letter, each) for each in inline.operands[len(outputs) :]]
+        inputs += [(str(n), each) for n, each in enumerate(outputs) if each.parameter is not None]
+        constraints = [each.constraint.replace("+", "=") for each in outputs]
+        constraints += [text for text, _ in inputs] + ["~{memory}"] * inline.clobbers_memory
+        values = [self._input(each, arguments[each.parameter or 0]) for _, each in inputs]
+
+        words = [self._word_type(each.word) for each in outputs]
+        returned = ir.LiteralStructType(words) if len(words) > 1 else [*words, ir.VoidType()][0]
+        # llvmlite pastes the text into a string of LLVM's, as it is.
+        text = "".join(f"\\{ord(c):02X}" if c in '\\"\n' else c for c in inline.text)
+        kind = ir.FunctionType(returned, [each.type for each in values])
+        call = self.builder.asm(kind, text, ",".join(constraints), values, inline.volatile)
+        if inline.volatile:
+            call.attributes.add("convergent")
+        return cgutils.unpack_tuple(self.builder, call, len(words)) if len(words) > 1 else [call]
+
+    def generate(self, signature: Any, values: Sequence[Any]) -> Any:
+        arguments = [
+            self._open(parameter.type, found, value) if isinstance(found, types.Array) else value
+            for parameter, found, value in zip(self.inline.parameters, signature.args, values)
+        ]
+        words, results = iter(self._asm(arguments)), []
+        for held in self.inline.results:
+            own, wanted = [next(words) for _ in range(held.register_count)], _numba_type(held)
+            results.append(
+                self._recast(own[0], self.context.get_value_type(wanted))
+                if isinstance(held, Scalar)
+                else self.context.make_tuple(self.builder, wanted, own)
+            )
+        if len(results) > 1:
+            return self.context.make_tuple(self.builder, signature.return_type, results)
+        return results[0] if results else self.context.get_dummy_value()
+
+
+def make_intrinsic(inline: InlinePtx) -> Any:
+    results = [_numba_type(each) for each in inline.results]
+    returned = types.Tuple(results) if len(results) > 1 else [*results, types.none][0]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        return _Call(inline, context, builder).generate(signature, values)
+
+    def resolve(context: Any, *found: Any) -> tuple[Any, Any]:
+        taken = []
+        for parameter, given in zip(inline.parameters, found):
+            wanted = parameter.type
+            if problem := _problem(wanted, given):
+                raise TypingError(
+                    f"{inline.name}: '{parameter.name}' is {wanted}, so it takes {problem}, "
+                    f"not {given}"
+                )
+            taken.append(given if isinstance(given, types.Array) else _numba_type(wanted))  # type: ignore[arg-type]
+        return returned(*taken), generate
+
+    names = ["context", *(f"_{each.name}" for each in inline.parameters)]
+    resolve.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+    )
+    resolve.__name__ = resolve.__qualname__ = inline.name
+    takes = ", ".join(f"{each.name}: {each.type}" for each in inline.parameters)
+    resolve.__doc__ = f"{inline.name}({takes}) -> {returned}"
+    return intrinsic(resolve)

@@ -40,6 +40,7 @@ class Options(NamedTuple):
     fast_accumulation: Any
     three_products: Any
     schedule: Any
+    tune: Any
 
 
 def data_of(given: Any) -> Any:
@@ -201,6 +202,8 @@ class Call:
         )
         if not isinstance(options.schedule, Schedule | None):
             raise ArgumentError(f"schedule must be a Schedule, not {options.schedule!r}")
+        if options.schedule and options.tune:
+            raise ArgumentError("tune=True chooses the schedule: give it or schedule=, not both")
         return Request(
             self.precision,
             self.elements,
@@ -212,5 +215,6 @@ class Call:
             self.kind,
             bool(options.fast_accumulation),
             bool(options.three_products),
-            lambda ranking: options.schedule or ranking[0],
+            options.schedule,
+            bool(options.tune),
         )

@@ -36,6 +36,7 @@ def matmul(
     fast_accumulation: bool = False,
     three_products: bool = False,
     schedule: Schedule | None = None,
+    tune: bool = False,
 ) -> Any:
     """`activation(alpha * a @ b + beta * c + bias)`, with NumPy's rules for shapes.
 
@@ -44,11 +45,12 @@ def matmul(
     result as a fragment, and perhaps its rows and columns, and builds on it.
 
     `fast_accumulation` leaves fp8 sums in the tensor core's few bits. `three_products` makes an f32
-    product from three tf32 ones.
+    product from three tf32 ones. `tune` times the best few schedules on the GPU, once for each
+    shape, and keeps the choice on disk.
     """
     options = (
         precision, out_dtype, arch, device, activation, epilogue, group_size, kind,
-        fast_accumulation, three_products, schedule,
+        fast_accumulation, three_products, schedule, tune,
     )  # fmt: skip
     if beta is not None and c is None and beta != 0:
         raise ArgumentError("beta scales c, so it needs c=")

@@ -15,7 +15,7 @@ from mmair.isa.mma import INT4, INT8
 from mmair.isa.precision import MathPrecision
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import WARP, Feature
-from mmair.kernels import model, reduction, repack, weights
+from mmair.kernels import model, reduction, repack, tuning, weights
 from mmair.kernels.generate import build
 from mmair.kernels.operands import Operand, alignment, is_weighted, storage_of, transposed
 from mmair.kernels.problem import Epilogue, Problem, Schedule, Storage, loses_bits
@@ -28,7 +28,6 @@ _MOST_TOKENS = 64
 """With more rows than this, widening the weights once beats widening them for each tile."""
 # The small products come first, so that they are summed apart from the large one.
 _THREE_PRODUCTS = ("low", "high", "whole"), ("high", "low", "whole")
-Chooser = Callable[[list[Schedule]], Schedule]
 
 
 @frozen(eq=False)
@@ -46,8 +45,8 @@ class Request:
     kind: MmaKind | None
     fast_accumulation: bool
     three_products: bool
-    choose: Chooser
-    """Picks a schedule, given the model's ranking."""
+    schedule: Schedule | None
+    tune: bool
 
 
 def _blocks(shape: tuple[int, ...], sides: tuple[int, ...]) -> int:
@@ -237,12 +236,19 @@ class Planner:
         batch, rows, columns = self.arrays["out"].shape
         sizes = model.Sizes(batch, rows, columns, min(a.length, b.length))
         sms, least = multiprocessors(self.launches.gpu), _least_splits(request.elements, sizes.k)
-        schedule = request.choose(
-            model.ranked((problems[0], problems[1]), sizes, target, sms, least)
-        )
-        lhs, rhs = (b, a) if schedule.swap else (a, b)
-        splits = model.whole_splits(max(schedule.splits, least), lhs.length, schedule.step.k)
-        self._launch(problems[schedule.swap], evolve(schedule, splits=splits), sizes, lhs, rhs)
+
+        def launch(launches: Launches, out: Array, schedule: Schedule) -> None:
+            lhs, rhs = (b, a) if schedule.swap else (a, b)
+            splits = model.whole_splits(max(schedule.splits, least), lhs.length, schedule.step.k)
+            Planner(launches, request, self.arrays | {"out": out})._launch(
+                problems[schedule.swap], evolve(schedule, splits=splits), sizes, lhs, rhs
+            )
+
+        ranking = model.ranked((problems[0], problems[1]), sizes, target, sms, least)
+        schedule, out = request.schedule or ranking[0], self.arrays["out"]
+        if request.tune:
+            schedule = tuning.fastest(self.launches, problems[0], sizes, ranking, out, launch)
+        launch(self.launches, out, schedule)
 
     def _launch(
         self, problem: Problem, schedule: Schedule, sizes: model.Sizes, lhs: Operand, rhs: Operand

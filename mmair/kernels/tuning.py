@@ -1,0 +1,69 @@
+"""Choosing among the model's best schedules by timing them on the GPU."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from attrs import evolve
+
+from mmair.errors import ArgumentError
+from mmair.kernels.model import Sizes
+from mmair.kernels.problem import Problem, Schedule
+from mmair.kernels.sequence import Launches
+from mmair.runtime.arrays import DEFAULT_STREAM, Array
+from mmair.runtime.cache import stored
+from mmair.runtime.transfer import snapshot
+
+CANDIDATES = 6
+SECONDS = 0.15
+"""For all the candidates together. Compiling them takes far longer."""
+
+Trial = Callable[[Launches, Array, Schedule], None]
+"""Launches the product on one schedule, with this array in place of `out`."""
+
+
+def fastest(
+    launches: Launches,
+    problem: Problem,
+    sizes: Sizes,
+    ranking: Sequence[Schedule],
+    out: Array,
+    trial: Trial,
+) -> Schedule:
+    """The schedule that ran fastest, in this process or an earlier one."""
+    gpu, candidates = launches.gpu, ranking[:CANDIDATES]
+    if gpu is None or len(candidates) == 1:
+        return candidates[0]
+    # A function's repr has its address, which no other process shares.
+    custom = problem.epilogue.custom
+    plain = evolve(problem, epilogue=evolve(problem.epilogue, custom=None))
+    name = custom and getattr(custom, "__qualname__", type(custom).__qualname__)
+    key = "tuned", gpu.name, repr((launches.target, plain, name, sizes, candidates))
+    return candidates[stored(key, lambda: bytes([_winner(launches, candidates, out, trial)]))[0]]
+
+
+def _winner(launches: Launches, candidates: Sequence[Schedule], out: Array, trial: Trial) -> int:
+    from mmair.runtime import driver, timing
+
+    gpu, stream = launches.gpu, out.stream or DEFAULT_STREAM
+    assert gpu is not None
+    with gpu.current():
+        if driver.is_capturing(stream):
+            raise ArgumentError("tuning waits for the GPU: make this call once before the capture")
+    # `out` may be `c`, which must be added only once.
+    scratch = snapshot(out)
+    # These keep their partial sums alive for as long as the graphs run.
+    trials = [Launches(gpu, launches.target, [*launches.slots], launches.like) for _ in candidates]
+    for each, schedule in zip(trials, candidates):
+        trial(each, scratch, schedule)
+
+    def queue(each: Launches, count: int, stream: int) -> None:
+        for launch, _ in each.launches * count:
+            launch.run(launch.values, stream)
+
+    count = timing.repeats(gpu, stream, partial(queue, trials[0], 1, stream))
+    graphs = [timing.Graph(gpu, partial(queue, each, count)) for each in trials]
+    samples = timing.race(gpu, stream, [partial(each.replay, stream) for each in graphs], SECONDS)
+    return min(range(len(candidates)), key=lambda each: statistics.median(samples[each]))

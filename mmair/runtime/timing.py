@@ -1,0 +1,80 @@
+"""Timing work on a GPU fairly: by events, in graphs, and with the contenders taking turns."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from cuda.bindings import driver as cu
+
+from mmair.runtime.driver import Gpu, call
+
+Work = Callable[[], object]
+"""Queues something on a stream, and does not wait for it."""
+
+SAMPLE_SECONDS = 2e-3
+"""Events tick about once a microsecond, and starting a graph takes several."""
+MOST_REPEATS = 64
+LEAST_ROUNDS, MOST_ROUNDS = 5, 400
+
+
+class Graph:
+    """What `queue` launches on the stream that it is given. A replay has no gaps for the host."""
+
+    def __init__(self, gpu: Gpu, queue: Callable[[int], None]) -> None:
+        self._gpu = gpu
+        with gpu.current():
+            # The default stream cannot capture. Relaxed mode lets a garbage collection free memory.
+            stream = call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+            mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            call(cu.cuStreamBeginCapture, stream, mode)
+            try:
+                queue(int(stream))
+            finally:
+                graph = call(cu.cuStreamEndCapture, stream)
+                cu.cuStreamDestroy(stream)
+            self._executable = call(cu.cuGraphInstantiate, graph, 0)
+            cu.cuGraphDestroy(graph)
+        weakref.finalize(self, cu.cuGraphExecDestroy, self._executable).atexit = False
+
+    def replay(self, stream: int) -> None:
+        with self._gpu.current():
+            call(cu.cuGraphLaunch, self._executable, stream)
+
+
+def elapsed(gpu: Gpu, stream: int, works: Sequence[Work]) -> list[float]:
+    """The seconds that each takes on the GPU, with all of them queued back to back."""
+    with gpu.current():
+        events = [call(cu.cuEventCreate, 0) for _ in range(len(works) + 1)]
+        try:
+            call(cu.cuEventRecord, events[0], stream)
+            for work, end in zip(works, events[1:]):
+                work()
+                call(cu.cuEventRecord, end, stream)
+            call(cu.cuEventSynchronize, events[-1])
+            return [call(cu.cuEventElapsedTime, *ends) / 1e3 for ends in pairwise(events)]
+        finally:
+            for event in events:
+                cu.cuEventDestroy(event)
+
+
+def repeats(gpu: Gpu, stream: int, work: Work) -> int:
+    """How many times to repeat something to make one sample."""
+    once = min(elapsed(gpu, stream, [work, work]))
+    return math.ceil(SAMPLE_SECONDS / max(once, SAMPLE_SECONDS / MOST_REPEATS))
+
+
+def race(gpu: Gpu, stream: int, works: Sequence[Work], seconds: float) -> list[list[float]]:
+    """For each contender its samples, in the order taken, over about this long in all.
+
+    A card slows down as it warms up, so each round has everyone once, and another of them first.
+    """
+    count = len(works)
+    # The first replay of a graph also uploads it.
+    one_round = sum(elapsed(gpu, stream, [*works, *works])[count:])
+    rounds = max(int(seconds / max(one_round, seconds / MOST_ROUNDS)), LEAST_ROUNDS)
+    order = [(turn + place) % count for turn in range(rounds) for place in range(count)]
+    times = elapsed(gpu, stream, [works[each] for each in order])
+    return [[time for time, who in zip(times, order) if who == each] for each in range(count)]

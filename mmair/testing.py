@@ -28,10 +28,8 @@ from typing import NamedTuple
 from attrs import frozen
 
 from mmair import syntax
-from mmair.dialects.builtin import Module, parse
-from mmair.dialects.gpu.kernel import KernelOp
-from mmair.emit.compiler import compile_program
-from mmair.emit.program import Program
+from mmair.dialects.builtin import parse
+from mmair.emit.compiler import compile_each
 from mmair.errors import ArgumentError, Location, MmairError, ParseError, listing, suggestion
 from mmair.ir import Operation, Pass, PassManager, structurally_equal
 from mmair.isa.targets import Target
@@ -62,12 +60,6 @@ def named_passes(lists: Iterable[str], target: Target) -> list[Pass]:
             )
         passes += pipeline(target) if name == "pipeline" else [PASSES[name](target)]
     return passes
-
-
-def compile_each(module: Module, target: Target) -> list[Program]:
-    """Compile every kernel of a module."""
-    kernels = [op for op in module.body.entry if isinstance(op, KernelOp)]
-    return [compile_program(module, target, kernel.symbol) for kernel in kernels]
 
 
 _SEPARATOR = re.compile(r"^// -{4,} *(.*)\n?", re.MULTILINE)

@@ -97,7 +97,11 @@ def otherwise() -> Iterator[None]:
     outer = current()
     inserter = outer.inserter
     op, then = outer.last_if or (None, outer)
-    if op is None or op.block is not inserter.block or op.next is not inserter.before:
+    if (
+        op is None
+        or (op.block, op.next) != (inserter.block, inserter.before)
+        or [outer.bindings[cell] for cell in then.changed()] != op.results
+    ):
         raise VerifyError("`otherwise` must come straight after a `when` block", caller())
     outer.last_if = None
     outer.bindings |= {cell: then.on_entry[cell] for cell in then.changed()}

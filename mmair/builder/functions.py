@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from mmair.builder.context import Scope, entering
 from mmair.builder.source import caller
-from mmair.builder.values import Expr, as_type
+from mmair.builder.values import Expr, as_name, as_type
 from mmair.dialects.builtin import Function, Module, Return
 from mmair.dialects.gpu.kernel import KernelOp
-from mmair.errors import Location
+from mmair.errors import Location, VerifyError
 from mmair.ir import Block, Inserter, Region, Symbol, Type
 from mmair.ir.verifier import check_rules
 
@@ -31,10 +31,12 @@ def defining(
 
     As with Python's `def`, it replaces an earlier one of its name, so a notebook cell can be rerun.
     """
+    if not isinstance(parameters, Mapping):
+        raise VerifyError(f"parameters map names to types, found {parameters!r}", location)
     body = Block()
     for parameter, given in parameters.items():
-        body.add_argument(as_type(given), parameter)
-    earlier = module.symbols().get(name)
+        body.add_argument(as_type(given), as_name(parameter))
+    earlier = module.symbols().get(as_name(name))
     inserter = Inserter(module.body.entry, earlier, location)
     op = inserter.insert(cls, (), {"symbol": Symbol(name), **attributes}, regions=[Region([body])])
     try:

@@ -54,6 +54,12 @@ def as_shape(given: Sequence[int]) -> MmaShape:
     raise VerifyError(f"a product's shape is (m, n, k), found {given!r}", caller())
 
 
+def as_name(given: object) -> str:
+    if not isinstance(given, str):
+        raise VerifyError(f"a name must be a string, found {given!r}", caller())
+    return given
+
+
 def as_operand(given: object) -> Value | Number:
     if isinstance(given, Expr):
         return given.value
@@ -129,6 +135,8 @@ class Expr:
 
     @property
     def element(self) -> Element:
+        if not hasattr(found := self.type, "element"):
+            raise VerifyError(f"{found} has no elements to work on{found.advice}", caller())
         return element_of(self.value)
 
     def __repr__(self) -> str:
@@ -137,7 +145,7 @@ class Expr:
     def named(self, name: str) -> Self:
         """Give the value a name for printing."""
         if not isinstance(self.value, Literal):
-            self.value.name = name
+            self.value.name = as_name(name)
         return self
 
     def to(self, element: object) -> Expr:
@@ -154,12 +162,17 @@ class Expr:
     def split(self, type: object) -> list[Expr]:
         """The same bits, as however many values of another type they make."""
         piece = as_type(type)
+        if self.type not in bits.BITS or piece not in bits.BITS:
+            legal = bits.BITS.description
+            raise VerifyError(
+                f"cannot split {self.type} into {piece}: each must be {legal}", caller()
+            )
         types = [piece] * (bits.total_bits(self.type) // bits.total_bits(piece))
         return [*map(Expr, make(bits.Bitcast, [self.value], result_types=types))]
 
     def dim(self, axis: int) -> Expr:
         """The extent of one axis of a view."""
-        return Expr(make(Dim, [self.value, axis])[0])
+        return Expr(make(Dim, [self.value, as_operand(axis)])[0])
 
     def __getitem__(self, indices: Any) -> Expr:
         indices = indices if isinstance(indices, tuple) else (indices,)
@@ -236,7 +249,7 @@ class Variable(Expr):
     __slots__ = ("_cell",)
 
     def __init__(self, initial: Expr | Number, name: str | None = None) -> None:
-        self._cell = Cell(name or next(iter(assigned_names()), None))
+        self._cell = Cell(next(iter(assigned_names()), None) if name is None else as_name(name))
         current().bindings[self._cell] = as_value(initial)
 
     @property

@@ -26,7 +26,7 @@ def check(
         module = mmair.load(file)
         module.verify()
         for target in targets:
-            from mmair.testing import compile_each
+            from mmair.emit.compiler import compile_each
 
             compile_each(module, target)
         return True

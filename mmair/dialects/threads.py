@@ -127,6 +127,8 @@ class Collective(Convergent):
     """An op that all threads of a warp, or of some larger group, must run together."""
 
     width: ClassVar[int] = WARP
+    group_name: ClassVar[str | None] = None
+    """What errors call the group, if it is no warp or warpgroup."""
 
     def group(self, threads: int) -> int:
         """The size of that group in a block of `threads`."""
@@ -157,7 +159,7 @@ def _check_whole_groups(op: Collective, reached: Reached, threads: int) -> None:
     partial = [group for group, count in counts.items() if count < width]
     # A branch that cannot be worked out may be what keeps a partial group away.
     if partial and (reached.is_exact or len(partial) == len(counts)):
-        name = {WARP: "warp", WARPGROUP: "warpgroup"}.get(width, "block")
+        name = op.group_name or ("warp" if width == WARP else "warpgroup")
         raise op.error(
             f"needs a whole {name} of {width} threads, but only {counts[partial[0]]} of "
             f"{name} {partial[0]} get here, in a block of {threads}"

@@ -81,6 +81,15 @@ def compile_program(
 ) -> Program:
     """Verify, lower and emit one kernel, with the options of `lower`. The module is unchanged."""
     module.verify()
-    kernel = choose(module, KernelOp, name)
+    return _compile(module, choose(module, KernelOp, name), target, **options)
+
+
+def compile_each(module: Module, target: Target) -> list[Program]:
+    """Compile every kernel of a module, which is verified once."""
+    module.verify()
+    return [_compile(module, op, target) for op in module.body.entry if isinstance(op, KernelOp)]
+
+
+def _compile(module: Module, kernel: KernelOp, target: Target, **options: Any) -> Program:
     lowered, expansions = lower(module, kernel, target, **options)
     return emit_kernel(lowered, target, expansions)

@@ -117,8 +117,12 @@ class Modifier(Constant[_T]):
     parse: Callable[[str], _T | None]
     description: str
 
+    def __attrs_post_init__(self) -> None:
+        self._spellings = {str(choice): text for text, choice in self.choices.items()}
+
     def spell(self, value: _T) -> str:
-        return next((text for text, choice in self.choices.items() if choice == value), str(value))
+        plain = str(value)
+        return self._spellings.get(plain, plain)
 
 
 def _constrain(allowed: Sequence[Constraining], literal: Type | None) -> tuple[Constraint, Any]:

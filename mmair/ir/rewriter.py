@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from attrs import define, field
@@ -62,11 +62,24 @@ class Rewriter(Inserter):
     def _settle_inside(self, owner: Operation) -> None:
         for region in owner.regions:
             for block in definition_order(region):
-                for op in block:
-                    self.block, self.location = block, op.location
-                    self.changed |= self.settle(op) is not op.results
-                    if op.regions and op.block is not None:
-                        self._settle_inside(op)
+                self._settle_each(block, block)
+
+    def _settle_each(self, ops: Iterable[Operation], block: Block) -> None:
+        for op in ops:
+            self.block, self.location = block, op.location
+            self.changed |= self.settle(op) is not op.results
+            if op.regions and op.block is not None:
+                self._settle_inside(op)
+
+    def absorb(self, body: Block) -> Sequence[Value]:
+        """Move a block's ops here and settle them. Gives the operands of its terminator."""
+        block, before, (*ops, end) = self.block, self.before, body
+        assert before is not None
+        splice(body, [], before)
+        self._settle_each(ops, block)
+        self.block = block
+        end.erase()
+        return end.operands
 
     def settle(self, op: Operation) -> Sequence[Value]:
         block = op.block

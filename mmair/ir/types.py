@@ -35,6 +35,8 @@ class Type(metaclass=_Interned):
 
     description: ClassVar[str] = "a value"
     """How an error names any type of this class."""
+    advice: ClassVar[str] = ""
+    """What an error adds when it finds a value of this class where none can go."""
     is_first_class: ClassVar[bool] = True
     """False if values of this type cannot pass through loops, branches and selects."""
 

@@ -63,8 +63,8 @@ def check_operand_types(op: Operation) -> None:
     for index, value in enumerate(op.operands):
         each = declared.operands[index] if simple else declared.operand_at(op, index)
         if value.type not in each.constraint.known and value.type not in each.constraint:
-            legal = each.constraint.description
-            raise op.error(f"operand '{each.name}' must be {legal}, found {value.type}")
+            legal, found = each.constraint.description, f"{value.type}{value.type.advice}"
+            raise op.error(f"operand '{each.name}' must be {legal}, found {found}")
         if type(each) is Immediate:
             each.read(op)
 

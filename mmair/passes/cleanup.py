@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mmair.dialects.builtin import Function
 from mmair.dialects.fragments import Fragment, InFlight
 from mmair.dialects.gpu.kernel import GroupId
@@ -14,24 +16,21 @@ from mmair.ir import (
     Pure,
     Removable,
     Rewriter,
-    replace,
-    splice,
+    Value,
 )
 from mmair.ir.dominance import definition_order
 
 
 def simplify(root: Operation) -> bool:
     """Fold constants and branches on them, and compute equal values once."""
-    decided = [op for op in root.walk() if isinstance(op, If) and isinstance(op.condition, Literal)]
-    for op in reversed(decided):
-        assert isinstance(op.condition, Literal)
-        taken = (op.then if op.condition.value else op.otherwise).entry
-        end = taken.last
-        assert end is not None
-        splice(taken, [], before=op)
-        replace(op, end.operands)
-        end.erase()
-    return Rewriter(Block()).run(root) or bool(decided)
+
+    def decide(op: Operation) -> Sequence[Value] | None:
+        if isinstance(op, If) and isinstance(op.condition, Literal):
+            return rewriter.absorb((op.then if op.condition.value else op.otherwise).entry)
+        return None
+
+    rewriter = Rewriter(Block(), pattern=decide)
+    return rewriter.run(root)
 
 
 def hoist(root: Operation) -> bool:

@@ -132,8 +132,12 @@ def _store(op: ops.TileStore, target: Target) -> Replacement:
             nv.stmatrix(view[corner], piece, **modifiers)
         return ()
     piece_type, accesses = _plain_accesses(view, value.type)
-    for piece, (place, mask) in zip(value.split(piece_type), accesses):
-        gpu.store(place, piece, mask=mask)
+    # Several lanes hold each element of a one-row or one-column accumulator. The first stores it.
+    steps = value.type.atom.thread_steps
+    repeating = sum(1 << bit for bit, step in enumerate(steps) if step == (0, 0))
+    with when(gpu.thread_id() & repeating == 0) if repeating else nullcontext():
+        for piece, (place, mask) in zip(value.split(piece_type), accesses):
+            gpu.store(place, piece, mask=mask)
     return ()
 
 

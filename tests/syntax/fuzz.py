@@ -13,9 +13,10 @@ import traceback
 
 import mmair
 from mmair import ir
+from mmair.emit.compiler import compile_each
 from mmair.isa.targets import TARGETS
 from mmair.runtime import ptxas
-from mmair.testing import assert_round_trips, compile_each
+from mmair.testing import assert_round_trips
 from tests.syntax import samples
 
 TOKEN = re.compile(r"%\w+|\d+|[A-Za-z_]\w*?(?=x\d|x[a-z]\w*\d|\b)|\S")

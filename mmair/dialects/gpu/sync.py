@@ -17,6 +17,8 @@ from mmair.isa.targets import WARP, Feature
 class Barrier(Collective, Emitted):
     """Waits for the whole block, and orders its threads' accesses to memory."""
 
+    group_name = "block"
+
     def group(self, threads: int) -> int:
         return threads
 

@@ -147,17 +147,21 @@ class Consumer(Operation):
 
     def check_in_context(self) -> None:
         taken = [each for each in self.operands if isinstance(each.type, InFlight)]
+
+        def step(op: Operation, named: Value, is_whole: bool) -> Iterable[tuple[Value, bool]]:
+            """`is_whole` is false for the source of a slice, which other slices may share."""
+            may_share = isinstance(op, Branch) or (isinstance(op, Renaming) and not is_whole)
+            if named in op.operands and not may_share:
+                raise self.error(
+                    f"{named} was already taken by {op.mnemonic} at {op.location}; "
+                    "use that op's result"
+                )
+            if named not in op.results:
+                return [(named, is_whole)]
+            return [(each, False) for each in op.parts] if isinstance(op, Renaming) else []
+
         for value in taken:
-
-            def step(op: Operation, named: Value, _: None) -> Iterable[tuple[Value, None]]:
-                if named in op.operands and not isinstance(op, Branch):
-                    raise self.error(
-                        f"{named} was already taken by {op.mnemonic} at {op.location}; "
-                        "use that op's result"
-                    )
-                return [] if named in op.results else [(named, None)]
-
-            walk_back(self, value, None, step)
+            walk_back(self, value, True, step)
         if len(set(taken)) < len(taken):
             raise self.error("is given one accumulator twice")
         for value in self.results:

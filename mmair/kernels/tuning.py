@@ -39,7 +39,7 @@ def fastest(
     # A function's repr has its address, which no other process shares.
     custom = problem.epilogue.custom
     plain = evolve(problem, epilogue=evolve(problem.epilogue, custom=None))
-    name = custom and getattr(custom, "__qualname__", type(custom).__qualname__)
+    name = getattr(custom, "__qualname__", type(custom).__qualname__)
     key = "tuned", gpu.name, repr((launches.target, plain, name, sizes, candidates))
     return candidates[stored(key, lambda: bytes([_winner(launches, candidates, out, trial)]))[0]]
 

@@ -132,11 +132,13 @@ class Func(Function):
 
     @property
     def returned(self) -> Sequence[Type]:
+        """Checked here, since the func's body asks for it before the func is verified."""
+        if not all(isinstance(each, Type) and each in FIRST_CLASS for each in self.returns):
+            raise self.error(f"each result must be {FIRST_CLASS.description}")
         return self.returns
 
     def check(self) -> None:
-        if not all(isinstance(each, Type) and each in FIRST_CLASS for each in self.returns):
-            raise self.error(f"each result must be {FIRST_CLASS.description}")
+        _ = self.returned
 
 
 @builtin.op("return")

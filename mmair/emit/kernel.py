@@ -30,6 +30,7 @@ from mmair.isa.targets import Feature, Target
 from mmair.isa.tensormap import TENSOR_MAP_ALIGN, TENSOR_MAP_BYTES
 
 _SHARED = "$shared"
+_PARAMETER_BYTES = 4096
 _RESERVED = re.compile(r"_|__.*|A7|WARP_SZ|function_name|inlined_at|vprintf")
 """The words that ptxas, or the library that it links in, keeps for itself."""
 
@@ -86,15 +87,21 @@ class _Parameters:
     def __init__(self, kernel: KernelOp, out: Listing) -> None:
         self.declarations: list[str] = []
         self._prefix, self._out = entry_name(kernel), out
+        self._kernel, self._bytes = kernel, 0
 
-    def _declare(self, kind: str, name: str, size: str = "") -> str:
+    def _declare(self, kind: str, name: str, size: int, align: int, suffix: str = "") -> str:
+        self._bytes += -self._bytes % align + size
+        if self._bytes > _PARAMETER_BYTES:
+            limit = f"the {_PARAMETER_BYTES} bytes that a launch can pass"
+            raise self._kernel.error(f"its parameters, up to '{name}', take more than {limit}")
         label = f"{self._prefix}_{len(self.declarations)}_{re.sub('[^A-Za-z0-9]', '_', name)}"
-        self.declarations.append(f".param {kind} {label}{size}")
+        self.declarations.append(f".param {kind} {label}{suffix}")
         return label
 
     def _load(self, name: str, bits: int) -> Register:
         register = Register(max(bits, 16))
-        self._out.emit(f"ld.param.u{bits}", register, Address(self._declare(f".u{bits}", name)))
+        label = self._declare(f".u{bits}", name, bits // 8, bits // 8)
+        self._out.emit(f"ld.param.u{bits}", register, Address(label))
         return register
 
     def _made(self, opcode: str, bits: int, *operands: Register | str | int) -> Register:
@@ -116,9 +123,8 @@ class _Parameters:
             self._out.rename(value, [self._pointer(name)])
         else:
             if isinstance(param, TensorMapParam):
-                label = self._declare(
-                    f".align {TENSOR_MAP_ALIGN} .b8", name, f"[{TENSOR_MAP_BYTES}]"
-                )
+                size, align = TENSOR_MAP_BYTES, TENSOR_MAP_ALIGN
+                label = self._declare(f".align {align} .b8", name, size, align, f"[{size}]")
                 address = self._made("cvta.param.u64", 64, self._made("mov.b64", 64, label))
                 self._out.require(Feature.TMA.ptx)
                 dynamic, strided = param.array.dynamic_axes, []

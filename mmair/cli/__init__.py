@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from mmair.cli import check, emit, fmt, opt, run
+from mmair.cli import check, emit, fmt, gemm, opt, run
 from mmair.cli.output import report
 from mmair.errors import MmairError
 
@@ -32,13 +32,15 @@ app.command()(opt.opt)
 app.command()(emit.emit)
 # A negative number among the kernel's arguments looks like an option.
 app.command(context_settings={"ignore_unknown_options": True})(run.run)
+app.command()(gemm.gemm)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
         from importlib import metadata
 
-        print(f"mmair {metadata.version('mmair')}")
+        installed = next(iter(metadata.distributions(name="mmair")), None)
+        print(f"mmair {installed.version if installed else '(a checkout that is not installed)'}")
         raise typer.Exit
 
 

@@ -19,6 +19,8 @@ from mmair.runtime.arrays import dtype_of, element_of
 
 Array = NDArray[Any]
 MAX_MADE_ELEMENTS = 2**31
+FP8_SUM_ERROR = 8 * 2.0**-13
+"""Hopper cuts the sums of fp8 products to 13 fraction bits, several times before f32 takes over."""
 
 
 def make(
@@ -32,7 +34,9 @@ def make(
         return np.zeros(shape, dtype)
     if element.is_float:
         lowest = 0 if element.name.startswith("u") else -1
-        return random.uniform(lowest, 1, shape).astype(dtype)
+        values = random.uniform(lowest, 1, shape)
+        # tf32 is stored as f32, but has only the fraction bits of f16.
+        return (values.astype(np.float16) if element is Element.tf32 else values).astype(dtype)
     lowest, highest = max(int(element.smallest), -8), min(int(element.largest), 7)
     return random.integers(lowest, highest, shape, np.int8, endpoint=True).astype(dtype)
 
@@ -120,7 +124,12 @@ class Comparison:
 
 
 def compare_product(a: Array, b: Array, product: Array, tolerance: float | None) -> Comparison:
-    """The default tolerance allows for rounding the product once, and each sum in f32."""
+    """The default tolerance allows for rounding the product once, and each sum in f32.
+
+    The product of bits counts those that differ.
+    """
+    if a.dtype == b.dtype == np.bool_:
+        a, b = np.hstack([a, ~a]), np.vstack([~b, b])
     expected = a.astype(np.float64) @ b.astype(np.float64)
     error = np.abs(product.astype(np.float64) - expected).max(initial=0)
     if tolerance is None:
@@ -129,4 +138,5 @@ def compare_product(a: Array, b: Array, product: Array, tolerance: float | None)
             sums = np.float64 if element is Element.f64 else np.float32
             rounding = float(ml_dtypes.finfo(product.dtype).eps) / 2
             tolerance = rounding + a.shape[1] * float(np.finfo(sums).eps)
+            tolerance += FP8_SUM_ERROR if a.itemsize == 1 else 0
     return Comparison(float(error / (np.abs(expected).max(initial=0) or 1)), tolerance)

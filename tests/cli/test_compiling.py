@@ -117,6 +117,17 @@ def test_emit_writes_a_cubin(mmair):
     assert Path("k.cubin").read_bytes().startswith(b"\x7fELF")
 
 
+def test_emit_lists_expansions_and_strict_refuses_them(mmair):
+    status, out, err = mmair("emit gemm_sm80.mmair --arch sm_75")
+    assert status == 0
+    assert "cp.async" not in out
+    assert ": expanded nv.cp.async.commit_group into" in err
+    status, out, err = mmair("emit gemm_sm80.mmair --arch sm_75 --strict")
+    assert (status, out) == (1, "")
+    assert ": error: sm_75 lacks nv.cp.async.commit_group" in err
+    assert mmair("emit gemm_sm80.mmair --arch sm_80 --strict").err == ""
+
+
 def test_emit_picks_a_kernel_by_name(mmair):
     write("k.mmair", TIDY + TIDY.replace("@scale", "@other"))
     assert ".entry other" in mmair("emit k.mmair --name other").out

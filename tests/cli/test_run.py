@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import ml_dtypes
@@ -152,3 +153,10 @@ def test_a_mistake_gets_one_message(scale, words, message):
     status, out, err = scale(words)
     assert (status, out) == (1, "")
     assert message in err
+
+
+def test_the_commands_in_the_manual_work(mmair):
+    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+    lines = re.findall(r"^mmair (.*)", manual, re.MULTILINE)
+    assert lines
+    assert [line for line in lines if mmair(line.replace("examples/", "")).status] == []

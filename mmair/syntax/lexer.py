@@ -27,7 +27,7 @@ class LineLexer(Lexer):
         choices["PUNCTUATION"] = "|".join(re.escape(t) for t in self.fixed if not t.isalpha())
         choices["UNKNOWN"] = r".[\w.]*"
         alternatives = "|".join(f"(?P<{name}>{pattern})" for name, pattern in choices.items())
-        self.pattern = re.compile(rf"[ \t\r]*+(?:{alternatives})", re.ASCII)
+        self.pattern = re.compile(rf"[ \t]*+(?:{alternatives})", re.ASCII)
 
     def lex(self, text: str) -> Iterator[Token]:  # type: ignore[override]
         line, line_start, depth = 1, 0, 0

@@ -49,7 +49,7 @@ def parse(text: str, file: str = "<string>") -> Operation:
         raise ParseError(
             f"the text is over the limit of {MAX_SOURCE_SIZE:,} characters", _top(file)
         )
-    text = text.removeprefix("\ufeff")
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     reader = Reader(text, file)
     with _collector_paused():
         try:

@@ -27,8 +27,8 @@ from mmair.syntax.tree import IMPLICIT_EXITS
 
 WIDTH = 100
 _INDENT = "  "
-_GAP = "\0"
-"""A space at which a line may wrap. Strings escape this character, so it means nothing else."""
+_GAP = "\r"
+"""A space at which a line may wrap. No string or comment holds this character as it is."""
 _COMMA = f",{_GAP}"
 _NO_COMMENTS = Comments()
 
@@ -59,8 +59,9 @@ class _Printer:
 
     def _line(self, indent: str, text: str, comment: str | None = None, hang: int = 4) -> None:
         if "\n" in text:
-            *settled, text = text.split("\n")
-            self.lines += [indent + line for line in settled]
+            *earlier, text = text.split("\n")
+            for line in earlier:
+                self._line(indent, line)
         if len(indent) + len(text) <= WIDTH:
             self.lines.append(indent + text.replace(_GAP, " "))
         else:
@@ -211,7 +212,10 @@ class _Printer:
         inner_lines, self.lines = self.lines, outer_lines
         hang = head.index("(") + 1 if op.declaration.name in ("kernel", "func") else 4
         opening = self._opening_comment(op.regions[0], op.declaration.name in IMPLICIT_EXITS)
-        self._line(indent, f"{self._results(op)}{head} {{", opening, min(hang, WIDTH // 3))
+        text = f"{self._results(op)}{head} {{"
+        if op.declaration.name == "for" and len(indent) + len(text) > WIDTH:
+            text = text.replace(" carry(", f" carry(\n{' ' * hang}")
+        self._line(indent, text, opening, min(hang, WIDTH // 3))
         self.lines += inner_lines
 
     def _regions(self, op: Operation, indent: str) -> str:

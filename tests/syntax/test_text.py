@@ -126,6 +126,16 @@ def test_long_lines_wrap_after_commas():
     ]
 
 
+def test_a_long_loop_header_wraps_before_what_it_carries():
+    carried = ", ".join(f"%carried_{index} = %x" for index in range(5))
+    body = f"%_, %_, %_, %_, %_ = for %i = 0 to 4 carry(\n    {carried}) {{\n}}"
+    assert body_of(function(body.replace("\n", "", 1))) == body
+
+
+def test_a_string_may_have_any_line_breaks_and_a_byte_order_mark():
+    assert str(parse("\ufeff" + CANONICAL.replace("\n", "\r\n"))) == CANONICAL
+
+
 def test_made_up_names_leave_the_chosen_ones_alone():
     func = function("%a = toy.twice %x\n%b = toy.twice %a\n%c = toy.twice %b\n%1 = toy.twice %c")
     first, second, third, *_ = func.body.entry

@@ -6,11 +6,13 @@ import math
 import weakref
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 from cuda.bindings import driver as cu
 
 from mmair.runtime.driver import Gpu, call
 
+T = TypeVar("T")
 Work = Callable[[], object]
 """Queues something on a stream, and does not wait for it."""
 
@@ -66,15 +68,18 @@ def repeats(gpu: Gpu, stream: int, work: Work) -> int:
     return math.ceil(SAMPLE_SECONDS / max(once, SAMPLE_SECONDS / MOST_REPEATS))
 
 
-def race(gpu: Gpu, stream: int, works: Sequence[Work], seconds: float) -> list[list[float]]:
-    """For each contender its samples, in the order taken, over about this long in all.
+def turns(contenders: Sequence[T], rounds: int) -> list[T]:
+    """A card slows as it warms up, so each round has everyone once, and another of them first."""
+    count = len(contenders)
+    return [contenders[(turn + place) % count] for turn in range(rounds) for place in range(count)]
 
-    A card slows down as it warms up, so each round has everyone once, and another of them first.
-    """
+
+def race(gpu: Gpu, stream: int, works: Sequence[Work], seconds: float) -> list[list[float]]:
+    """For each contender its samples, in the order taken, over about this long in all."""
     count = len(works)
     # The first replay of a graph also uploads it.
     one_round = sum(elapsed(gpu, stream, [*works, *works])[count:])
     rounds = max(int(seconds / max(one_round, seconds / MOST_ROUNDS)), LEAST_ROUNDS)
-    order = [(turn + place) % count for turn in range(rounds) for place in range(count)]
+    order = turns(range(count), rounds)
     times = elapsed(gpu, stream, [works[each] for each in order])
     return [[time for time, who in zip(times, order) if who == each] for each in range(count)]

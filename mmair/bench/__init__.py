@@ -1,0 +1,1 @@
+"""`mmair bench`: mmair's kernels beside cuBLAS and Triton. Only measuring needs torch."""

@@ -1,0 +1,124 @@
+"""The GPU's time for one product, by mmair and by its peers."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import torch
+
+from mmair.bench.products import KINDS, Kind, Product
+from mmair.bench.results import Result, Timing
+from mmair.bench.rows import CUBLAS, OURS, TRITON, Row
+from mmair.bench.tensors import current_stream, on_gpu, on_host
+from mmair.bench.workers import time_limit
+from mmair.runtime import timing
+from mmair.runtime.driver import Gpu
+from mmair.runtime.transfer import download
+
+Multiply = Callable[..., object]
+"""Takes the output, then the operands."""
+
+RACE_SECONDS, TUNING_SECONDS, REST_SECONDS = 0.8, 0.1, 0.2
+CACHE_FILLS = 3
+"""Calls take turns among copies of their operands, which together fill L2 this many times."""
+
+
+class Operands:
+    """A product's arrays on the GPU."""
+
+    def __init__(self, gpu: Gpu, product: Product) -> None:
+        self.product, stored = product, product.stored()
+        count = -(-CACHE_FILLS * gpu.l2_bytes // sum(each.nbytes for each in stored))
+        self.copies = [[*map(on_gpu, stored)] for _ in range(min(count, timing.MOST_REPEATS))]
+        self.blank = product.blank()
+        self.out = on_gpu(self.blank)
+
+
+class Contender:
+    """Calls of one function in a CUDA graph, whose result has been checked."""
+
+    def __init__(self, gpu: Gpu, operands: Operands, multiply: Multiply) -> None:
+        # The graph does not keep its arrays alive.
+        self._operands = operands
+        out, copies = operands.out, operands.copies
+        once = partial(multiply, out, *copies[0])
+        once()  # Compiles, which may take longer than a kernel is allowed.
+        with time_limit():
+            repeats = timing.repeats(gpu, current_stream(gpu), once)
+        self.calls = -(-repeats // len(copies)) * len(copies)
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph):
+            for call in range(self.calls):
+                multiply(out, *copies[call % len(copies)])
+
+    def error(self) -> float:
+        operands = self._operands
+        with time_limit():
+            operands.out.copy_(on_host(operands.blank))
+            self.graph.replay()
+            return operands.product.error(download(operands.out))
+
+
+def _race(gpu: Gpu, contenders: list[Contender], seconds: float) -> list[list[float]]:
+    replays = [each.graph.replay for each in contenders]
+    with time_limit():
+        return timing.race(gpu, current_stream(gpu), replays, seconds)
+
+
+def _cublas(kind: Kind) -> Multiply:
+    """With the accumulation that mmair has."""
+    torch.set_float32_matmul_precision("high" if kind is KINDS["tf32"] else "highest")
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    if kind.operands == "int8":
+        return lambda out, a, b: torch._int_mm(a, b, out=out)
+    if kind.operands.startswith("float8"):
+        one, fast = torch.ones(()).cuda(), "fast_accumulation" in kind.options
+        return lambda out, a, b: torch._scaled_mm(
+            a, b, one, one, out_dtype=out.dtype, use_fast_accum=fast, out=out
+        )
+    return lambda out, a, b: torch.mm(a, b, out=out)
+
+
+def _tuned_triton(gpu: Gpu, operands: Operands) -> Contender:
+    import triton
+
+    from mmair.bench import triton_peer
+
+    variants = []
+    for multiply in triton_peer.variants(gpu, operands.copies[0][1]):
+        with suppress(triton.OutOfResources):
+            variants.append(Contender(gpu, operands, multiply))
+    samples = _race(gpu, variants, TUNING_SECONDS)
+    times = [statistics.median(own) / each.calls for own, each in zip(samples, variants)]
+    return variants[times.index(min(times))]
+
+
+def measure(gpu: Gpu, row: Row, tune: bool) -> Result:
+    assert row.shape is not None
+    product = Product.random(KINDS[row.kind], row.shape)
+    ours, widened = Operands(gpu, product), product.for_peers()
+    theirs = ours if widened is product else Operands(gpu, widened)
+    makers: dict[str, Callable[[], Contender]] = {
+        OURS: lambda: Contender(gpu, ours, partial(product.multiply, tune=tune)),
+        TRITON: lambda: _tuned_triton(gpu, theirs),
+        # Last, as discarding a graph can free the workspace that cuBLAS's graph uses.
+        CUBLAS: lambda: Contender(gpu, theirs, _cublas(widened.kind)),
+    }
+    result, contenders, errors = Result(row), dict[str, Contender](), dict[str, float]()
+    for name in [each for each in makers if each in (OURS, *row.peers)]:
+        with result.excusing(name):
+            contender = makers[name]()
+            errors[name], contenders[name] = contender.error(), contender
+        if not contenders:
+            return result
+    time.sleep(REST_SECONDS)
+    with result.excusing("row"):
+        samples = _race(gpu, [*contenders.values()], RACE_SECONDS)
+        for (name, contender), own in zip(contenders.items(), samples):
+            result.timings[name] = Timing.of(own, contender.calls, errors[name])
+    return result

@@ -1,0 +1,151 @@
+"""The products that are timed: their random operands, and the check of a result against NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from attrs import evolve, field, frozen
+from numpy.typing import NDArray
+
+from mmair.errors import MmairError
+from mmair.kernels.matmul import matmul
+from mmair.kernels.operands import Packed
+from mmair.runtime.packing import pack
+
+GROUP = 128
+"""The 4-bit weights that share a scale."""
+SAMPLED_LINES = 256
+"""Up to 8192, that puts a checked element in every 32x32 block of a result."""
+_CODE_BITS = {"bool": 1, "int4": 4, "float4_e2m1fn": 4, "int8": 8}
+
+
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
+
+    def __str__(self) -> str:
+        return "x".join(map(str, self))
+
+
+SMALL = Shape(128, 128, 2 * GROUP)
+
+
+@frozen(eq=False)
+class Kind:
+    """What is multiplied, and how."""
+
+    operands: str
+    result: str
+    tolerance: float
+    """For an element's error beyond its last rounding, as a part of a typical element."""
+    options: Mapping[str, Any] = field(factory=dict)
+    """For `matmul`."""
+    weights: str | None = None
+    """B's type, where it has four bits."""
+
+
+KINDS = {
+    "f16": Kind("float16", "float16", 1e-3),
+    "bf16": Kind("bfloat16", "bfloat16", 1e-3),
+    "e4m3": Kind("float8_e4m3fn", "bfloat16", 1e-2),
+    "e4m3-fast": Kind("float8_e4m3fn", "bfloat16", 0.25, {"fast_accumulation": True}),
+    "int8": Kind("int8", "int32", 0),
+    "tf32": Kind("float32", "float32", 1e-2, {"precision": "tf32"}),
+    "f32": Kind("float32", "float32", 1e-4),
+    "f64": Kind("float64", "float64", 1e-12),
+    "3xtf32": Kind("float32", "float32", 1e-4, {"three_products": True}),
+    "bf16-int4": Kind("bfloat16", "bfloat16", 2e-2, weights="int4"),
+    "bf16-e2m1": Kind("bfloat16", "bfloat16", 2e-2, weights="float4_e2m1fn"),
+    "binary": Kind("bool", "int32", 0),
+}
+
+
+class WrongResult(MmairError):
+    """A product that differs from NumPy's by more than its rounding explains."""
+
+
+def _random(rng: np.random.Generator, shape: tuple[int, int], dtype: str) -> NDArray[Any]:
+    """N(0, 1), or any code of an integer or 4-bit type. Plainer data would draw less power."""
+    if dtype in _CODE_BITS:
+        return rng.integers(0, 1 << _CODE_BITS[dtype], shape, np.uint8).view(dtype)
+    if dtype == "float64":
+        return rng.standard_normal(shape)
+    return rng.standard_normal(shape, np.float32).astype(dtype, copy=False)
+
+
+def _is_packed(operand: NDArray[Any]) -> bool:
+    return _CODE_BITS.get(operand.dtype.name, 8) < 8
+
+
+@frozen(eq=False)
+class Product:
+    """A is row-major and B column-major, as in a linear layer."""
+
+    kind: Kind
+    a: NDArray[Any]
+    b: NDArray[Any]
+    scales: NDArray[Any] | None = None
+
+    @staticmethod
+    def random(kind: Kind, shape: Shape) -> Product:
+        rng, (m, n, k) = np.random.default_rng(0), shape
+        a, b = (
+            _random(rng, (m, k), kind.operands),
+            _random(rng, (n, k), kind.weights or kind.operands),
+        )
+        scales = rng.uniform(0.1, 0.3, (n, k // GROUP)).astype(a.dtype).T if kind.weights else None
+        return Product(kind, a, b.T, scales)
+
+    def blank(self) -> NDArray[Any]:
+        """An output in which no element is right."""
+        never = -(2**31) if self.kind.result == "int32" else np.nan
+        return np.full((len(self.a), self.b.shape[1]), never, self.kind.result)
+
+    def stored(self) -> list[NDArray[Any]]:
+        """The arrays that `multiply` reads, as they lie in memory."""
+        a, b = (pack(each) if _is_packed(each) else each for each in (self.a, self.b.T))
+        return [a, b.T] if self.scales is None else [a, b.T, self.scales]
+
+    def multiply(self, out: Any, a: Any, b: Any, scales: Any = None, **options: Any) -> None:
+        a, b = (
+            Packed(given, own.dtype.name, len(self.b)) if _is_packed(own) else given
+            for given, own in ((a, self.a), (b, self.b))
+        )
+        matmul(a, b, out=out, scales=scales, **self.kind.options, **options)
+
+    def for_peers(self) -> Product:
+        """The same numbers in types that cuBLAS has: weights are widened, and bits become ±1."""
+        if self.kind.weights:
+            widened = self._columns(slice(None), np.float32).astype(self.a.dtype)
+            return Product(KINDS["bf16"], self.a, np.asfortranarray(widened))
+        if self.a.dtype == np.bool_:
+            a, b = (1 - 2 * each.view(np.int8) for each in (self.a, self.b))
+            return evolve(self, kind=KINDS["int8"], a=a, b=b)
+        return self
+
+    def _columns(self, which: Any, dtype: Any) -> NDArray[Any]:
+        lines: NDArray[Any] = self.b.T[which].astype(dtype)
+        if self.scales is not None:
+            lines *= self.scales.T[which].astype(dtype).repeat(GROUP, axis=1)
+        return lines.T
+
+    def error(self, out: NDArray[Any]) -> float:
+        """The relative error of a grid of the result's elements, each of which must be right."""
+        rows, columns = (np.linspace(0, n - 1, min(n, SAMPLED_LINES), dtype=int) for n in out.shape)
+        a, b = self.a[rows].astype(np.float64), self._columns(columns, np.float64)
+        exact = a @ (1 - b) + (1 - a) @ b if self.a.dtype == np.bool_ else a @ b
+        errors = np.abs(out[np.ix_(rows, columns)].astype(np.float64) - exact)
+        typical = np.sqrt(np.mean(exact**2))
+        rounding = 0 if out.dtype == np.int32 else float(ml_dtypes.finfo(out.dtype).eps)
+        wrong = np.argwhere(~(errors <= rounding * np.abs(exact) + self.kind.tolerance * typical))
+        if len(wrong):
+            row, column = rows[wrong[0, 0]], columns[wrong[0, 1]]
+            raise WrongResult(
+                f"wrong result in {len(wrong)} of {errors.size} elements checked: "
+                f"[{row}, {column}] is {out[row, column]}, not {exact[*wrong[0]]:.6g}"
+            )
+        return float(np.sqrt(np.mean(errors**2)) / typical)

@@ -6,7 +6,6 @@ them straight from shared memory if it can, and else takes them from the lanes t
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -119,10 +118,13 @@ def _reader(op: TileMma, role: Role, origin: Expr | int, k: Expr, depth: int) ->
 
 def _from_shared(op: TileMma, total: Variable) -> None:
     a = op.multiplied(Role.A)
-    term_depth = 1 if a.element.is_float else 32 if op.popc else 4
-    depth = min(max(_TERMS_PER_TRIP * term_depth, quad_depth(a) // QUAD), CHUNK * 8 // a.slot_bits)
+    # ptxas regroups a run of counts as one sum, and holds all its terms at once.
+    terms = _TERMS_PER_TRIP // 2 if op.popc else _TERMS_PER_TRIP
+    term_depth = 32 if op.popc else 1 if a.element.is_float else 4
+    least, most = quad_depth(a) // QUAD, CHUNK * 8 // a.slot_bits
+    depth = min(max(terms * term_depth, least), most)
     origins = thread_origin(total.type.atom)
-    with loop(0, op.shape.k, depth := math.gcd(depth, op.shape.k)) as k:
+    with loop(0, op.shape.k, depth) as k:
         readers = [_reader(op, role, origin, k, depth) for role, origin in zip(INPUTS, origins)]
         _accumulate(op, total, *readers)
 
@@ -134,7 +136,7 @@ def _from_lanes(op: TileMma, total: Variable) -> None:
     quads = [origin * QUAD for origin in thread_origin(total.type.atom)]
     for _, a, b in slabs(op):
         for lhs, rhs in zip(words(a), words(b)):
-            with loop(0, QUAD) as member:
+            with loop(0, QUAD, unroll=False) as member:
                 _accumulate(
                     op, total, shuffler(lhs, member + quads[0]), shuffler(rhs, member + quads[1])
                 )

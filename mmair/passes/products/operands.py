@@ -1,8 +1,8 @@
 """Cutting a product's operands into slabs, strips and words.
 
-Whatever its element, an A or B fragment has the same pattern of words. A quad of lanes holds eight
-lines' worth of rows or columns, one to a quad, and its four lanes hold four neighbouring words of
-K. So the words of A and B meet in pairs, and anything done to both alike leaves the product as is.
+Whatever its element, an A or B fragment has the same pattern of words. Each of the eight quads
+holds one line (a row of A or a column of B) in every eight, and its four lanes hold four
+neighbouring words of K. So a permutation of K that treats A and B alike changes no product.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ from mmair.isa.layouts import Coordinate, mma_atom
 INPUTS = Role.A, Role.B
 QUAD = 4
 QUADS = 8
-_STRIP_COLUMNS = 16
 
 
 def oriented(role: Role, line: int, k: int) -> Coordinate:
@@ -76,10 +75,10 @@ def slabs(op: TileMma, depth: int = 0) -> Iterator[tuple[int, Expr, Expr]]:
         yield k, a, window(op, Role.B, (k, 0), (depth, shape.n))
 
 
-def in_strips(c: Expr, update: Callable[[int, Expr], Expr]) -> Expr:
+def in_strips(c: Expr, width: int, update: Callable[[int, Expr], Expr]) -> Expr:
     """Update an accumulator a few columns at a time, so that a second sum needs few registers."""
     rows, columns = c.type.shape
-    strip = c.type.with_shape(rows, math.gcd(columns, _STRIP_COLUMNS))
+    strip = c.type.with_shape(rows, math.gcd(columns, width))
     lefts = range(0, columns, strip.shape[1])
     strips = [update(left, tile.slice(c, 0, left, returns=strip)) for left in lefts]
     whole: Expr = tile.join(*strips, returns=c.type)

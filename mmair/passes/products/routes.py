@@ -15,7 +15,7 @@ from mmair.isa.targets import Target
 from mmair.passes.patterns import EXPANSIONS, LOWERINGS, Replacement
 from mmair.passes.products.cuda_cores import on_cuda_cores
 from mmair.passes.products.instructions import best_form, by_instructions
-from mmair.passes.products.operands import INPUTS, columns_of, in_strips, window
+from mmair.passes.products.operands import QUADS, columns_of, in_strips, window
 from mmair.passes.products.quad_pairs import on_quad_pairs
 from mmair.passes.products.scaling import by_blocks
 from mmair.passes.products.widening import (
@@ -70,15 +70,18 @@ def route(op: WarpProduct, target: Target) -> Route:
 
 def _clamped_once(op: TileMma, way: Route) -> Expr:
     """No product that fits in a warp's reach overflows by itself; only adding C can."""
-    a, b = Expr(op.a), Expr(op.b)
-    if way is not Route.DP4A:
-        a, b = (window(op, role, (0, 0), op.shape.of(role)) for role in INPUTS)
+    # Every strip needs all of A. Tensor cores keep it in registers; dp4a reads it again each time.
+    if way is Route.DP4A:
+        a, width = Expr(op.a), 2 * QUADS
+    else:
+        a, width = window(op, Role.A, (0, 0), op.shape.of(Role.A)), QUADS
 
     def update(left: int, strip: Expr) -> Expr:
-        columns, zero = columns_of(b, left, strip.type.shape[1]), tile.zero(returns=strip.type)
-        return arith.add.sat(strip, tile.mma(a, columns, zero, dp4a=op.dp4a))  # type: ignore[no-any-return]
+        b, zero = columns_of(Expr(op.b), left, strip.type.shape[1]), tile.zero(returns=strip.type)
+        clamped: Expr = arith.add.sat(strip, tile.mma(a, b, zero, dp4a=op.dp4a))
+        return clamped
 
-    return in_strips(Expr(op.c), update)
+    return in_strips(Expr(op.c), width, update)
 
 
 @LOWERINGS.on(TileMma)

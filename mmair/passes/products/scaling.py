@@ -8,7 +8,7 @@ from mmair.builder import Element, Expr, Role, arith, const, gpu, tile
 from mmair.dialects.scalars import B32, F32, S32
 from mmair.dialects.scales import SCALES_PER_REGISTER, Scales
 from mmair.dialects.tile import LoadScales, TileMma
-from mmair.isa.mma import UE8M0_ONE, MmaForm
+from mmair.isa.mma import FP8, UE8M0_ONE, MmaForm
 from mmair.isa.targets import Target
 from mmair.passes.lanes import thread_origin
 from mmair.passes.lower_fragments import own_elements
@@ -85,19 +85,21 @@ def _scaled_block(op: TileMma, block: int, a: Expr, b: Expr, c: Expr) -> Expr:
     scaling = op.scaling
     assert scaling is not None
     top, left = thread_origin(c.type.atom)
+    # Ada's own fp8 instructions would keep fewer bits of the sum than the scaled ones do.
+    multiply = widened_product if {a.element, b.element} <= set(FP8) else tile.mma
 
     @cache
     def factors(role: Role, line: int) -> list[Expr]:
         # A quad has the scales of column n, and in its first two lanes those of rows n and n + 8.
         quad, member = (top, line // QUADS % 2) if role is Role.A else (left + line % QUADS, 0)
-        code = gpu.shuffle.idx(_from_block(op, role, line, block), quad * QUAD + member)
+        held = _factors(_from_block(op, role, line, block), scaling.element)
         # One's larger half goes with the other's smaller, which keeps both products finite.
-        return _factors(code, scaling.element)[:: 1 if role is Role.A else -1]
+        ordered = held if role is Role.A else reversed(held)
+        return [gpu.shuffle.idx(factor, quad * QUAD + member) for factor in ordered]
 
     def update(first: int, strip: Expr) -> Expr:
         columns, zero = columns_of(b, first, strip.type.shape[1]), tile.zero(returns=strip.type)
-        # Ada's own fp8 instructions would keep fewer bits of the sum than the scaled ones do.
-        plain = widened_product(a, columns, zero)
+        plain = multiply(a, columns, zero)
         sums = own_elements(strip)
         for (row, column), partial in own_elements(plain).items():
             *others, last = map(arith.mul, factors(Role.A, row), factors(Role.B, first + column))
@@ -106,7 +108,7 @@ def _scaled_block(op: TileMma, block: int, a: Expr, b: Expr, c: Expr) -> Expr:
             )
         return arith.pack(*sums.values(), returns=strip.type)  # type: ignore[no-any-return]
 
-    return in_strips(c, update)
+    return in_strips(c, 2 * QUADS, update)
 
 
 def by_blocks(op: TileMma, target: Target) -> Expr:

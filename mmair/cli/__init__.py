@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from mmair.cli import bench, check, emit, fmt, gemm, opt, run
+from mmair.cli import bench, check, emit, fmt, gemm, opt, run, targets
 from mmair.cli.output import report
 from mmair.errors import MmairError
 
@@ -33,6 +33,7 @@ app.command()(emit.emit)
 # A negative number among the kernel's arguments looks like an option.
 app.command(context_settings={"ignore_unknown_options": True})(run.run)
 app.command()(gemm.gemm)
+app.command()(targets.targets)
 app.command()(bench.bench)
 
 

@@ -1,0 +1,179 @@
+"""What each target does with each op, found by putting a sample of the op through the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
+from typing import Any
+
+from attrs import field, frozen
+
+from mmair.builder import Fragment, OpPath, Order, Pointer, Role, Shared, Vector
+from mmair.builder.context import Scope, entering
+from mmair.builder.values import as_type
+from mmair.dialects.arith.convert import ONLY_IN_PAIRS
+from mmair.dialects.assembly import Emitted
+from mmair.dialects.fragments import InFlight, Packing
+from mmair.dialects.gpu.kernel import KernelOp
+from mmair.dialects.nv.mma import MmaSync
+from mmair.dialects.nv.quad_pairs import QuadPair
+from mmair.dialects.nv.wmma import WmmaFragment
+from mmair.dialects.scales import Scales
+from mmair.dialects.tile import TileMma
+from mmair.dialects.views import Space
+from mmair.ir import Block, Inserter, Operation, Region, Symbol, Type
+from mmair.isa.elements import Element
+from mmair.isa.matrix_moves import LdMatrixForm, StMatrixForm
+from mmair.isa.mma import MMA_FORMS, WGMMA_FORMS, WGMMA_M, WMMA_FEATURES, MmaForm, MmaShape
+from mmair.isa.targets import WARPGROUP, Target
+from mmair.passes.patterns import has
+from mmair.passes.pipeline import pipeline
+from mmair.passes.products.routes import Route, route
+
+
+class Status(StrEnum):
+    NATIVE = "native"
+    EMULATED = "emulated by ptxas"
+    EXPANDED = "expanded"
+    REFUSED = "refused"
+
+
+@frozen
+class Sample:
+    """One use of an op. An operand is a literal, or the type of a value."""
+
+    mnemonic: str
+    detail: str = ""
+    operands: Sequence[Type | str | int] = ()
+    options: Mapping[str, Type | str] = field(factory=dict)
+    returns: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.mnemonic} {self.detail}".strip()
+
+    def make(self) -> Operation:
+        """The op, alone in a kernel that is given its operands."""
+        body = Block()
+        attributes = {"symbol": Symbol("sample"), "threads": WARPGROUP}
+        Inserter(Block()).insert(KernelOp, (), attributes, regions=[Region([body])])
+
+        def given(each: Type | str | int) -> Any:
+            return each if isinstance(each, int) else body.add_argument(as_type(each))
+
+        options = {name: given(each) for name, each in self.options.items()}
+        with entering(Scope(Inserter(body), for_user=False)):
+            OpPath(self.mnemonic)(*map(given, self.operands), returns=self.returns, **options)
+        assert body.last is not None
+        return body.last
+
+    def on(self, target: Target) -> tuple[Status, str]:
+        """What becomes of it, and the words for how."""
+        op = self.make()
+        if isinstance(op, TileMma):
+            way = route(op, target)
+            return (
+                (Status.NATIVE, "") if way is Route.INSTRUCTIONS else (Status.EXPANDED, way.words)
+            )
+        assert isinstance(op, Emitted) and op.parent is not None
+        reports: list[str] = []
+        passes = {each.name: each for each in pipeline(target, lambda _, to: reports.append(to))}
+        kernel, lacking = op.parent, [each for each in op.features() if each not in target]
+        is_emulated = isinstance(op, MmaSync) and not op.form.is_native(target)
+        passes["expand"].run(kernel)
+        if reports:
+            return Status.EXPANDED, reports[0]
+        if not lacking:
+            return Status.EMULATED if is_emulated else Status.NATIVE, ""
+        passes["lower-tile"].run(kernel)
+        if all(has(target, each) for each in kernel.walk() if isinstance(each, Emitted)):
+            return Status.EXPANDED, "other arithmetic"
+        return Status.REFUSED, f"needs {lacking[0].description}"
+
+
+def _types(inputs: Sequence[object], accumulator: Element) -> str:
+    return f"{'/'.join(map(str, inputs))} -> {accumulator}"
+
+
+def _product(mnemonic: str, form: MmaForm) -> Sample:
+    shape, element, scale = form.shape, form.inputs[-1], form.scale
+    packing = Packing.SHIFTED if element is Element.e2m1 and form.slot_bits == 8 else None
+    a, b = (Fragment(element, role, shape.of(role), packing=packing) for role in (Role.A, Role.B))
+    c = Fragment(form.accumulator, Role.ACC, shape.of(Role.ACC))
+    mnemonic += f".{form.popc}.popc" * bool(form.popc)
+    detail = _types(["fp8", "fp6", "fp4"] if packing else form.inputs, c.element)
+    if not scale:
+        return Sample(mnemonic, detail, (a, b, c))
+    scales = {
+        "scale_a": Scales(scale.element, Role.A, (shape.m, scale.blocks)),
+        "scale_b": Scales(scale.element, Role.B, (scale.blocks, shape.n)),
+    }
+    return Sample(mnemonic, f"{detail}, {scale.element}", (a, b, c), scales)
+
+
+def _tiles() -> Iterator[Sample]:
+    # The last form for each set of types is the largest.
+    samples = [_product("tile.mma", form) for form in MMA_FORMS if not form.is_quad_pair]
+    yield from {str(sample): sample for sample in samples}.values()
+    floats = [Fragment(Element.f32, role, (8, 8)) for role in Role]
+    yield Sample("tile.mma", _types([Element.f32], Element.f32), floats)
+
+
+def _instructions() -> Iterator[Sample]:
+    for form in MMA_FORMS:
+        if form.is_quad_pair:
+            a, b = (
+                QuadPair(Element.f16, Role.A, Order.ROW),
+                QuadPair(Element.f16, Role.B, Order.COL),
+            )
+            operands = a, b, QuadPair(form.accumulator, Role.ACC)
+            yield Sample("nv.mma.sync.quadpair", _types(form.inputs, form.accumulator), operands)
+        else:
+            yield _product(f"nv.mma.sync.{form.shape}" + f".{form.kind}" * bool(form.kind), form)
+    for element in WMMA_FEATURES:
+        sums = Element.f32 if element.is_float else Element.s32
+        inputs = [WmmaFragment(element, role, Order.ROW) for role in (Role.A, Role.B)]
+        yield Sample(
+            "nv.wmma.mma", _types([element], sums), [*inputs, WmmaFragment(sums, Role.ACC)]
+        )
+    yield Sample("nv.dp4a", "", ["vec<4xs8>", "vec<4xs8>", "s32"])
+    for family in WGMMA_FORMS:
+        element, shape = family.inputs[0], MmaShape(WGMMA_M, 8, family.k)
+        lhs = Shared(element, shape.of(Role.A), Order.ROW, swizzle=32)
+        rhs = Shared(element, shape.of(Role.B), Order.COL, swizzle=32)
+        c = InFlight(Fragment(family.accumulators[0], Role.ACC, shape.of(Role.ACC), True))
+        detail = "/".join(map(str, family.inputs))
+        yield Sample(f"nv.wgmma.mma_async.{shape}", detail, (lhs, rhs, c))
+
+
+def _moves() -> Iterator[Sample]:
+    rows = Pointer(Space.SHARED, Element.b8)
+    for name, forms in (("ldmatrix", LdMatrixForm), ("stmatrix", StMatrixForm)):
+        for form in forms:
+            trans = ".trans" * (not form.transposition().admits(False))
+            stored = ["b32"] * (forms is StMatrixForm)
+            yield Sample(f"nv.{name}.{form.shape}.x1{trans}.{form.type}", "", [rows, *stored])
+    yield Sample("nv.movmatrix.m8n8.trans.b16", "", ["b32"])
+    for source, to in [(Element.f32, Element.bf16), (Element.f32, Element.tf32), *ONLY_IN_PAIRS]:
+        yield Sample(f"arith.convert.{to}", f"from {source}", [Vector(source, 2)])
+
+
+_BARRIER, _BUFFER = "ptr<shared, mbarrier>", "smem<8x64xf16, row>"
+_TENSOR = "tensormap<MxNxf16, row, box=8x64>"
+_OTHERS = [
+    Sample("nv.cp.async.cg", "", ["ptr<shared, f16>", "ptr<global, f16>", 16]),
+    Sample("nv.cp.async.bulk.tensor.load", "", [_BUFFER, _TENSOR, _BARRIER]),
+    Sample("nv.cp.async.bulk.tensor.store", "", [_TENSOR, _BUFFER]),
+    Sample("nv.mbarrier.arrive", "", [_BARRIER]),
+    Sample("nv.mbarrier.arrive", "expect_tx=", [_BARRIER], {"expect_tx": "s32"}),
+    Sample("nv.fence.proxy.async"),
+    Sample("nv.barrier.cluster.arrive"),
+    Sample("nv.elect"),
+    Sample("nv.setmaxnreg.dec", "", [40]),
+    Sample("gpu.load.acquire", "", ["ptr<global, s32>"]),
+]
+"""One op for each of the remaining features. The rest of its family goes the same way."""
+
+
+def samples() -> list[Sample]:
+    """A sample for every row of the instruction tables, and for every other feature."""
+    return [*_tiles(), *_instructions(), *_moves(), *_OTHERS]

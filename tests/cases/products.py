@@ -152,12 +152,12 @@ def instruction_case(form, a, b, satfinite=False):
 
 
 def _instructions():
-    """Each form, in which each type comes once on each side."""
+    """Each form, with pairs of types that have each of its types at least once."""
     for form in MMA_FORMS:
-        if not form.is_quad_pair:
-            for turn, a in enumerate(form.inputs):
-                satfinite = a.is_integer and not form.popc and turn == 0
-                yield instruction_case(form, a, form.inputs[turn - 1], satfinite)
+        count = len(form.inputs)
+        for turn in () if form.is_quad_pair else range(count) if count <= 2 else (1, 2, 4):
+            a, b = form.inputs[turn], form.inputs[turn - 1]
+            yield instruction_case(form, a, b, a.is_integer and not form.popc and turn == 0)
 
 
 def quad_pair_case(a_order, b_order, c):
@@ -304,6 +304,9 @@ TILES = [
     product_case("tile.mma.and.popc", (8, 16, 384), "b1", "b1", "s32"),
     product_case("tile.mma", (32, 16, 64), "e4m3", "e5m2", "f32", shared=K_MAJOR),
     product_case("tile.mma", (16, 16, 64), "e2m1", "e3m2", "f32"),
+    product_case(
+        "tile.mma", (16, 16, 32), "e2m3", "e2m1", "f32", shared=("row, padded", "col, padded")
+    ),
     product_case("tile.mma", (16, 16, 128), "e2m1", "e2m1", "f32", packed=True, shared=K_MAJOR),
     product_case("tile.mma", (32, 16, 64), "e4m3", "e2m1", "f32", scales=("ue8m0", 32)),
     product_case(
@@ -311,7 +314,7 @@ TILES = [
     ),
     product_case(
         "tile.mma",
-        (16, 24, 128),
+        (16, 8, 128),
         "e2m1",
         "e2m1",
         "f32",

@@ -9,16 +9,24 @@ from lark import Token
 from lark.common import LexerConf
 from lark.lexer import Lexer
 
+from mmair.ir import MAX_NESTING
+from mmair.syntax.limits import MAX_STATEMENT_TOKENS, TOO_DEEP, TOO_LONG
+
 RESERVED_WORDS = frozenset(
     {"type", "kernel", "func", "for", "to", "step", "carry", "if", "else"}
     | {"true", "false", "inf", "nan"}
 )
 _OPENERS = {"LPAR", "LSQB", "_OPEN_ATTRIBUTES"}
 _CLOSERS = {"RPAR", "RSQB", "CLOSE"}
+_BRACES = {"OPEN": 1, "CLOSE": -1}
 
 
 class LineLexer(Lexer):
-    """Splits text that ends in a line break. What no terminal matches becomes an UNKNOWN token."""
+    """Splits text that ends in a line break.
+
+    It stops with an UNKNOWN token at what no terminal matches, and with an OVER_LIMIT token at
+    what is too long or too deep. The parser then reports that token, or any error before it.
+    """
 
     def __init__(self, conf: LexerConf) -> None:
         terminals = sorted(conf.terminals, key=lambda each: (-each.priority, each.name))
@@ -30,7 +38,7 @@ class LineLexer(Lexer):
         self.pattern = re.compile(rf"[ \t]*+(?:{alternatives})", re.ASCII)
 
     def lex(self, text: str) -> Iterator[Token]:  # type: ignore[override]
-        line, line_start, depth = 1, 0, 0
+        line, line_start, brackets, regions = 1, 0, 0, 0
         statement: list[Token] = []
         for match in self.pattern.finditer(text):
             kind = match.lastgroup or ""
@@ -38,19 +46,25 @@ class LineLexer(Lexer):
             if kind == "PUNCTUATION" or kind == "WORD":
                 kind = self.fixed.get(spelling, kind)
             token = Token(kind, spelling, start, line, start - line_start + 1)
-            if kind != "NEWLINE":
-                statement.append(token)
-                if kind in _OPENERS:
-                    depth += 1
-                elif depth and kind in _CLOSERS:
-                    depth -= 1
+            if kind == "NEWLINE":
+                line, line_start = line + 1, match.end()
+                if not (brackets or (statement and statement[-1].type == "COMMA")):
+                    yield from statement
+                    yield token
+                    statement.clear()
+                elif spelling != "\n":
+                    # The printer wraps a statement anew, so a comment within it goes ahead of it.
+                    yield token
                 continue
-            line, line_start = line + 1, match.end()
-            if not (depth or (statement and statement[-1].type == "COMMA")):
-                yield from statement
-                yield token
-                statement.clear()
-            elif spelling != "\n":
-                # The printer wraps a statement anew, so a comment within it goes ahead of it.
-                yield token
+            if kind in _OPENERS:
+                brackets += 1
+            elif brackets and kind in _CLOSERS:
+                brackets -= 1
+            elif kind in _BRACES:
+                regions += _BRACES[kind]
+            if regions > MAX_NESTING or len(statement) == MAX_STATEMENT_TOKENS:
+                token = token.update("OVER_LIMIT", TOO_DEEP if regions > MAX_NESTING else TOO_LONG)
+            statement.append(token)
+            if token.type in ("UNKNOWN", "OVER_LIMIT"):
+                break
         yield from statement

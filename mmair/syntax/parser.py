@@ -15,11 +15,9 @@ from mmair.errors import Location, ParseError, listing, suggestion
 from mmair.grammars import load_parser
 from mmair.ir import OPS, Operation
 from mmair.syntax.lexer import RESERVED_WORDS, LineLexer
+from mmair.syntax.limits import MAX_SOURCE_SIZE, TOO_LARGE
 from mmair.syntax.reader import Reader
 from mmair.syntax.tree import Body, TreeMaker
-
-MAX_SOURCE_SIZE = 16 * 2**20
-"""The most characters in one text."""
 
 _DESCRIPTIONS = {
     "VALUE": "a %value",
@@ -45,10 +43,7 @@ _HINTS = {
 
 def parse(text: str, file: str = "<string>") -> Operation:
     """The module that the text spells, not yet verified. `file` is its name in messages."""
-    if len(text) > MAX_SOURCE_SIZE:
-        raise ParseError(
-            f"the text is over the limit of {MAX_SOURCE_SIZE:,} characters", _top(file)
-        )
+    _check_size(text, file)
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     reader = Reader(text, file)
     with _collector_paused():
@@ -78,15 +73,13 @@ def read_source(path: str | os.PathLike[str]) -> str:
         found = f"byte 0x{error.object[error.start]:02x} is not UTF-8"
         advice = "if the file is UTF-16 or in another encoding, save it as UTF-8"
         raise ParseError(f"{found}; {advice}", where) from None
-    if len(text) > MAX_SOURCE_SIZE:
-        raise ParseError(
-            f"the file is over the limit of {MAX_SOURCE_SIZE:,} characters", _top(file)
-        )
+    _check_size(text, file)
     return text
 
 
-def _top(file: str) -> Location:
-    return Location(file, 1, source="")
+def _check_size(text: str, file: str) -> None:
+    if len(text) > MAX_SOURCE_SIZE:
+        raise ParseError(TOO_LARGE, Location(file, 1, source=""))
 
 
 @cache
@@ -108,6 +101,9 @@ def _collector_paused() -> Iterator[None]:
 
 def _explain(error: UnexpectedToken, text: str, file: str) -> ParseError:
     token: Token = error.token
+    where = Location(file, token.line or 1, token.column or 1, text)
+    if token.type == "OVER_LIMIT":
+        return ParseError(token.value, where)
     spellings = {each.name: each.pattern.value for each in _parser().terminals}
     accepted = set(error.accepts)
     words = {name for name in accepted if spellings.get(name) in RESERVED_WORDS}
@@ -120,7 +116,6 @@ def _explain(error: UnexpectedToken, text: str, file: str) -> ParseError:
         where = Location(file, last.count("\n") + 1, len(last) - last.rfind("\n"), text)
         legal = ["'}'"] if "CLOSE" in accepted else legal
         return ParseError(f"expected {listing(legal)}, found the end of the file", where)
-    where = Location(file, token.line or 1, token.column or 1, text)
     found = _DESCRIPTIONS["NEWLINE"] if token.type == "NEWLINE" else repr(token.value[:40])
     advice = _HINTS.get(token[0] if token.type == "UNKNOWN" else token.value)
     hint = f"; {advice}" if advice else suggestion(token, (spellings[name] for name in words))

@@ -30,6 +30,7 @@ from mmair.ir import (
 )
 from mmair.ir.dominance import reverse_postorder
 from mmair.syntax.constants import is_hex, parse_number, parse_string, parse_symbol
+from mmair.syntax.limits import TOO_DEEP
 from mmair.syntax.tree import (
     IMPLICIT_EXITS,
     Body,
@@ -90,7 +91,7 @@ class Reader:
     @contextmanager
     def _nested(self, token: Token) -> Iterator[None]:
         if self.depth > MAX_NESTING:
-            raise self._error(f"this is nested more than {MAX_NESTING} deep", token)
+            raise self._error(TOO_DEEP, token)
         self.depth += 1
         yield
         self.depth -= 1

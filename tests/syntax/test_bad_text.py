@@ -1,7 +1,13 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from mmair.errors import ParseError, VerifyError
-from mmair.syntax import MAX_NESTING, MAX_SOURCE_SIZE, load, parse
+from mmair.ir import MAX_NESTING
+from mmair.syntax import load, parse
+from mmair.syntax.limits import MAX_SOURCE_SIZE
 from mmair.testing import assert_round_trips
 from tests.ir.snippets import function
 
@@ -99,6 +105,34 @@ def test_nesting_works_up_to_the_limit_and_is_refused_beyond(kind):
     for depth in (MAX_NESTING, 5000):
         with pytest.raises(ParseError, match=f"nested more than {MAX_NESTING} deep"):
             function(NESTED[kind](depth), "%s: stack<1>")
+
+
+FLOOD = """
+import resource, sys, mmair
+from mmair.syntax.limits import MAX_SOURCE_SIZE
+resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+head, unit = sys.argv[1:]
+try:
+    mmair.parse(head + unit * ((MAX_SOURCE_SIZE - len(head)) // len(unit)))
+except mmair.ParseError as error:
+    print(error.message)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+@pytest.mark.parametrize(
+    ("head", "unit", "message"),
+    [
+        ("", "if true {\n", "nested more than"),
+        ("x {a = ", "[", "100,000 tokens"),
+        ("x ", "1,\n", "100,000 tokens"),
+        ("x ", '"\\', "a string must end on the line"),
+    ],
+)
+def test_a_flood_of_the_largest_size_is_refused_within_caps_on_time_and_memory(head, unit, message):
+    command, root = [sys.executable, "-c", FLOOD, head, unit], Path(__file__).parents[2]
+    assert message in subprocess.check_output(command, cwd=root, text=True)
 
 
 def test_a_huge_file_is_refused_without_being_read_whole(tmp_path):

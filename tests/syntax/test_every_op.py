@@ -1,6 +1,7 @@
 """Round trips of all that the dialects and the passes can make."""
 
 import random
+import re
 from contextlib import suppress
 from functools import cache
 
@@ -47,6 +48,17 @@ def test_each_type_reads_back_as_it_prints():
     own = {cls for cls in ir.TYPES.values() if cls.__module__.startswith("mmair.")}
     assert own <= {type(each) for each in samples.TYPES}
     assert [each for each in samples.TYPES if ir.parse_type(str(each)) is not each] == []
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_what_the_builder_makes_round_trips_to_the_same_instructions(arch):
+    def instructions(module):
+        lines = mmair.compile(module, arch).ptx.splitlines()
+        return [line.split()[0] for line in lines if re.match(r"\s+[a-z@]", line)]
+
+    module = mmair.gemm("bf16", arch=arch)
+    assert_round_trips(module)
+    assert instructions(mmair.parse(str(module))) == instructions(module) != []
 
 
 def lowerings():

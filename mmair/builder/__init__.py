@@ -12,6 +12,7 @@ from mmair.builder.tracing import func
 from mmair.builder.values import Expr, Variable, const
 from mmair.dialects.builtin import Module
 from mmair.dialects.fragments import Fragment
+from mmair.dialects.nv.wmma import WmmaFragment
 from mmair.dialects.scalars import Scalar, Vector
 from mmair.dialects.views import Global, Mapped, Order, Pointer, Shared
 from mmair.isa.elements import Element
@@ -36,6 +37,7 @@ __all__ = [
     "TensorCoreAsync",
     "Variable",
     "Vector",
+    "WmmaFragment",
     "arith",
     "b32",
     "bf16",

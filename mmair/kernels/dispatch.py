@@ -59,7 +59,7 @@ def _first_time(arguments: tuple[Any, ...], options: Options) -> Any:
     call = Call(given, arguments[len(ARRAYS) :], options)
     gpu = choose_gpu(options.device, arrays.values())
     target = best_target(gpu) if options.arch is None else Target.named(options.arch)
-    check_options(call.precision, target, call.kind, options.activation)
+    check_options(call.elements, target, call.kind, options.activation)
     if places["a"] is None:
         return _from_host(call, gpu, target, like=data_of(given["a"]))
     launches = Launches(gpu, target, call.slots(), call.arrays["a"])

@@ -10,6 +10,7 @@ from attrs import evolve
 from mmair.builder import Element, Expr, Module, Order
 from mmair.errors import ArgumentError, TargetError, listing, suggestion
 from mmair.isa.kinds import MmaKind
+from mmair.isa.mma import INT8
 from mmair.isa.precision import MathPrecision
 from mmair.isa.targets import Target
 from mmair.kernels import hopper, multistage
@@ -25,9 +26,6 @@ RESULTS = [
 
 
 def build(problem: Problem, schedule: Schedule, target: Target) -> Module:
-    sides = [*schedule.tile, schedule.cluster, schedule.splits, schedule.stages or 2]
-    if len(schedule.tile) != 3 or not all(type(each) is int and each > 0 for each in sides):
-        raise ArgumentError(f"a tile is (M, N, K), and all counts are positive: found {schedule}")
     family = hopper if problem.suits_wgmma(target) else multistage
     module: Module = family.build(problem, schedule, target)
     return module
@@ -48,15 +46,17 @@ def result_element(given: Any) -> Element:
 
 
 def check_options(
-    precision: MathPrecision, target: Target, kind: MmaKind | None, activation: Any
+    elements: Sequence[Element], target: Target, kind: MmaKind | None, activation: Any
 ) -> None:
     if activation is not None and activation not in list(ACTIVATIONS):
         hint = suggestion(str(activation), ACTIVATIONS)
         raise ArgumentError(f"activation is {listing(ACTIVATIONS)}, not {activation!r}{hint}")
     if kind is None:
         return
-    if kind.element not in precision.operands:
-        raise ArgumentError(f"{kind.name} multiplies {kind.element}, not {precision}")
+    legal = [kind.element] if kind.is_tensor_core() else INT8
+    if not set(elements) <= set(legal):
+        found = listing(dict.fromkeys(elements), "by")
+        raise ArgumentError(f"{kind.name} multiplies {listing(legal)}, not {found}")
     if kind.feature not in target:
         raise TargetError(f"{kind.name} needs sm_{kind.min_arch()} or later, not {target}")
 
@@ -85,7 +85,7 @@ def gemm(
     precision = MathPrecision.named(precision)
     target = best_target(present_gpu()) if arch is None else Target.named(arch)
     kind = None if kind is None else MmaKind.parse(kind)
-    check_options(precision, target, kind, activation)
+    check_options(precision.operands[:1], target, kind, activation)
     element, orders = precision.operands[0], (a_order, b_order)
     if not {*orders} <= {"row", "col"} or (element.bits < 8 and orders != ("row", "col")):
         raise ArgumentError(f"orders are 'row' or 'col', with K contiguous if packed: not {orders}")
@@ -100,15 +100,12 @@ def gemm(
         kind=kind,
     )
     if tile is None:
-        schedule = next(each for each in tilings(problem, target) if each.ping_pong >= ping_pong)
+        suitable = (each for each in tilings(problem, target) if each.ping_pong == ping_pong)
+        if (schedule := next(suitable, None)) is None:
+            raise ArgumentError(f"ping-pong needs wgmma, which {target} lacks for this product")
     else:
-        schedule = Schedule(tuple(tile), cluster=2, ping_pong=ping_pong)  # type: ignore[arg-type]
-        is_whole = len(schedule.tile) == 3 and all(type(n) is int and n > 0 for n in tile)
-        schedule = (
-            schedule
-            if is_whole and fits(problem, schedule, target)
-            else evolve(schedule, cluster=1)
-        )
-    return build(
-        problem, evolve(schedule, stages=stages, cluster=cluster or schedule.cluster), target
-    )
+        sides: Any = tuple(tile) if isinstance(tile, Sequence) else tile
+        schedule = Schedule(sides, cluster=2, ping_pong=ping_pong)
+        schedule = schedule if fits(problem, schedule, target) else evolve(schedule, cluster=1)
+    chosen = schedule.cluster if cluster is None else cluster
+    return build(problem, evolve(schedule, stages=stages, cluster=chosen), target)

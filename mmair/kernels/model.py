@@ -59,12 +59,12 @@ def tilings(problem: Problem, target: Target) -> Iterator[Schedule]:
             ):
                 yield schedule
         return
-    least = 3 if Feature.CP_ASYNC in target else 2
+    # Without cp.async a stage passes through registers, so it is kept shallow.
+    least, depths = (3, [line, line // 2]) if Feature.CP_ASYNC in target else (2, [line // 2])
     sides = [(128, 256), (128, 128), (128, 64), (64, 64), (64, 32), (64, 16), (32, 32)]
     for m, n in sides:
-        depths = [Schedule((m, n, k)) for k in (line, line // 2)]
         # The widest tile pays only where it keeps its full depth.
-        usable = depths[:1] if n == 256 else depths
+        usable = [Schedule((m, n, k)) for k in depths if n < 256 or k == line]
         yield from [each for each in usable if fits(problem, each, target) >= least][:1]
 
 

@@ -7,7 +7,10 @@ its next fragments while it multiplies the present ones.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import product
+from typing import Any
 
 from attrs import evolve, frozen
 
@@ -20,14 +23,16 @@ from mmair.builder import (
     Role,
     Shared,
     Variable,
+    WmmaFragment,
     arith,
     gpu,
     loop,
+    nv,
     tile,
     when,
 )
 from mmair.errors import ArgumentError
-from mmair.isa.mma import MMA_FORMS, MmaShape
+from mmair.isa.mma import MMA_FORMS, WMMA_SHAPE, MmaShape
 from mmair.isa.swizzle import CHUNK, SWIZZLES
 from mmair.isa.targets import WARP, Feature, Target
 from mmair.kernels.epilogue import finish, pieces, store_directly
@@ -51,9 +56,17 @@ def is_native(problem: Problem, target: Target) -> bool:
     )
 
 
+def _uses_wmma(problem: Problem) -> bool:
+    return problem.kind is not None and problem.kind.is_tensor_core()
+
+
 def most_sums(problem: Problem, target: Target) -> int:
     """The elements that one warp can accumulate and still have registers for its operands."""
-    registers = 128 if is_native(problem, target) and Feature.CP_ASYNC in target else 64
+    if is_native(problem, target):
+        registers = 128 if Feature.CP_ASYNC in target else 64
+    else:
+        # Packed operands take several times their size once they are widened.
+        registers = 64 if problem.bits >= 8 else 32
     return registers * WARP * 32 // problem.precision.accumulator.bits // (1 + problem.promote)
 
 
@@ -62,7 +75,8 @@ def _buffer(problem: Problem, role: Role, step: MmaShape) -> Shared:
     # tf32 is rounded on its way out of shared memory.
     element = Element.f32 if storage.element is Element.tf32 else storage.element
     plain = Shared(element, (1, *shape), storage.order)
-    if problem.bits == 16 or (problem.is_k_major(role) and problem.bits <= 32):
+    suits_ldmatrix = problem.bits == 16 or (problem.is_k_major(role) and problem.bits <= 32)
+    if suits_ldmatrix and not _uses_wmma(problem):
         return evolve(plain, swizzle=math.gcd(plain.line_bytes, max(SWIZZLES)))
     return evolve(plain, pitch=plain.line_length + _PADDING * 8 // problem.bits)
 
@@ -123,14 +137,12 @@ class _Kernel:
         self,
         problem: Problem,
         schedule: Schedule,
-        target: Target,
         layout: Layout,
         given: Mapping[str, Expr],
         item: Item,
     ) -> None:
         self.problem, self.step, self.layout = problem, schedule.step, layout
         self.given, self.item = given, item
-        self.in_fragments = is_native(problem, target) or problem.a.element is Element.tf32
         # One allocation, so that the finished tile can take the place of both rings.
         gap = -layout.a.size % layout.b.base_align
         size = layout.a.size + gap + layout.b.size
@@ -156,49 +168,99 @@ class _Kernel:
         tile.copy.wait(self.layout.stages - 2)
         gpu.barrier()
 
-    def _fragments(self, stage: Expr, k: int) -> list[Expr]:
+    def _fill_ring(self) -> None:
+        stages = self.layout.stages
+        with loop(0, stages - 1) as stage:
+            self._fetch(stage, self.item.first_step + stage)
+        self._await_stage()
+        self.reading, self.writing = Variable(0, "reading"), Variable(stages - 1, "writing")
+
+    def _turn_ring(self) -> None:
+        self._await_stage()
+        self.writing.set(self.reading)
+        self.reading.set(arith.select(self.reading == self.layout.stages - 1, 0, self.reading + 1))
+
+    @contextmanager
+    def _steps(self) -> Iterator[None]:
+        """The loop over K. Its body reads one stage and turns the ring."""
+        with loop(self.item.first_step, self.item.stop_step, unroll=False) as step:
+            self._fetch(self.writing, step + (self.layout.stages - 1))
+            yield
+        tile.copy.wait(0)
+
+    def _views(self, k: int) -> dict[Role, Expr]:
+        stage = self.reading
+        return {Role.A: self.a[stage, self.top, k], Role.B: self.b[stage, k, self.left]}
+
+    def _fragments(self, k: int) -> list[Expr]:
         shape = MmaShape(*self.layout.sums.shape, _SLICE_BITS // self.problem.bits)
-        views = {Role.A: self.a[stage, self.top, k], Role.B: self.b[stage, k, self.left]}
         return [
-            tile.load(view, returns=Fragment(view.element, role, shape.of(role)))
-            for role, view in views.items()
+            tile.load(view, returns=Fragment(view.element, role, shape.of(role))).to(self.problem.operand(role).element)
+            for role, view in self._views(k).items()
         ]
 
-    def multiply(self) -> Expr:
-        item, stages, problem = self.item, self.layout.stages, self.problem
-        with loop(0, stages - 1) as stage:
-            self._fetch(stage, item.first_step + stage)
-        self._await_stage()
-        reading, writing = Variable(0, "reading"), Variable(stages - 1, "writing")
-        zero = tile.zero(returns=self.layout.sums)
+    def multiply(self, target: Target) -> Expr:
+        self._fill_ring()
+        if _uses_wmma(self.problem):
+            return self._multiply_with_wmma()
+        problem, zero = self.problem, tile.zero(returns=self.layout.sums)
         total = Variable(zero, "sums")
-        ahead = [*map(Variable, self._fragments(reading, 0))] if self.in_fragments else []
-
-        def turn_ring() -> None:
-            self._await_stage()
-            writing.set(reading)
-            reading.set(arith.select(reading == stages - 1, 0, reading + 1))
-
-        with loop(item.first_step, item.stop_step, unroll=False) as step:
-            self._fetch(writing, step + (stages - 1))
+        # Without a tensor core for them, a thread needs whole rows, which it reads for itself.
+        in_fragments = is_native(problem, target) or problem.a.element is Element.tf32
+        ahead = [*map(Variable, self._fragments(0))] if in_fragments else []
+        with self._steps():
             sums = zero if problem.promote else total.get()
-            if self.in_fragments:
-                depth = _SLICE_BITS // problem.bits
-                for k in [*range(depth, self.step.k, depth), 0]:
-                    a, b = (each.get() for each in ahead)
-                    if k == 0:
-                        turn_ring()
-                    for variable, loaded in zip(ahead, self._fragments(reading, k)):
-                        variable.set(loaded)
-                    a, b = a.to(problem.a.element), b.to(problem.b.element)
-                    sums = tile.mma(a, b, sums, **problem.modifiers)
+            if in_fragments:
+                sums = self._multiply_fragments(ahead, sums)
             else:
-                a, b = self.a[reading, self.top, 0], self.b[reading, 0, self.left]
-                sums = tile.mma(a, b, sums, **problem.modifiers)
-                turn_ring()
+                views = self._views(0).values()
+                sums = tile.mma(*views, sums, dp4a=bool(problem.kind), **problem.modifiers)
+                self._turn_ring()
             total.set(total + sums if problem.promote else sums)
-        tile.copy.wait(0)
         return total.get()
+
+    def _multiply_fragments(self, ahead: list[Variable], sums: Expr) -> Expr:
+        """Each slice of K loads the next one's fragments first; the last takes the next stage's."""
+        depth = _SLICE_BITS // self.problem.bits
+        for following in [*range(depth, self.step.k, depth), 0]:
+            a, b = (each.get() for each in ahead)
+            if following == 0:
+                self._turn_ring()
+            for variable, loaded in zip(ahead, self._fragments(following)):
+                variable.set(loaded)
+            sums = tile.mma(a, b, sums, **self.problem.modifiers)
+        return sums
+
+    def _multiply_with_wmma(self) -> Expr:
+        whole, side = self.layout.sums, WMMA_SHAPE.m
+        downs, acrosses = (range(0, extent, side) for extent in whole.shape)
+        zero = tile.zero(returns=WmmaFragment(whole.element, Role.ACC))
+        sums = {corner: Variable(zero) for corner in product(downs, acrosses)}
+
+        def load(view: Expr, role: Role) -> Any:
+            return nv.wmma.load(view, returns=WmmaFragment(view.element, role, view.type.order))
+
+        with self._steps():
+            for k in range(0, self.step.k, side):
+                a, b = self._views(k).values()
+                lhs = {down: load(a[down, 0], Role.A) for down in downs}
+                for across in acrosses:
+                    rhs = load(b[0, across], Role.B)
+                    for down in downs:
+                        own = sums[down, across]
+                        own.set(nv.wmma.mma(lhs[down], rhs, own, satfinite=self.problem.saturate))
+            self._turn_ring()
+        # Only memory can say where wmma keeps each element.
+        gpu.barrier()
+        scratch = Shared(whole.element, (math.prod(self.layout.warps), side, side))
+        own, parts = gpu.reinterpret(self.memory, 0, returns=scratch)[gpu.warp_id()], []
+        for each in sums.values():
+            nv.wmma.store(own, each)
+            gpu.barrier.warp()
+            parts.append(tile.load(own, returns=whole.with_shape(side, side)))
+            gpu.barrier.warp()
+        joined: Expr = tile.join(*parts, returns=whole)
+        return joined
 
     def store(self, sums: Expr) -> None:
         epilogue, item, step = self.problem.epilogue, self.item, self.step
@@ -237,6 +299,6 @@ def build(problem: Problem, schedule: Schedule, target: Target) -> Module:
         work = Work(problem, schedule, given)
         number = block_number()
         with when(number < work.count):
-            kernel = _Kernel(problem, schedule, target, layout, given, work.item(number))
-            kernel.store(kernel.multiply())
+            kernel = _Kernel(problem, schedule, layout, given, work.item(number))
+            kernel.store(kernel.multiply(target))
     return module

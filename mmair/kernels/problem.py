@@ -8,6 +8,7 @@ from typing import Any
 from attrs import frozen
 
 from mmair.builder import Element, Expr, Global, Order, Role
+from mmair.errors import ArgumentError
 from mmair.isa.kinds import MmaKind
 from mmair.isa.mma import FP8, WGMMA_FORMS, MmaShape
 from mmair.isa.precision import MathPrecision
@@ -115,6 +116,13 @@ class Schedule:
     """For `matmul`: the runs that K is cut in. They are summed in a fixed order."""
     swap: bool = False
     """For `matmul`: compute the transpose, so that a short M becomes the instruction's N."""
+
+    def __attrs_post_init__(self) -> None:
+        is_triple = isinstance(self.tile, tuple) and len(self.tile) == 3
+        stages = 2 if self.stages is None else self.stages
+        counts = [*self.tile, stages, self.cluster, self.splits] if is_triple else [0]
+        if not all(type(each) is int and each > 0 for each in counts):
+            raise ArgumentError(f"a tile is (M, N, K), and all counts are positive: found {self}")
 
     @property
     def step(self) -> MmaShape:

@@ -69,7 +69,7 @@ class Call:
     def _operands(self) -> tuple[Operand, Operand]:
         a, b = (
             Operand.of(
-                evolve(given, data=self.arrays[name])
+                Packed(self.arrays[name], given.dtype, given.count)
                 if type(given) is Packed
                 else self.arrays[name],
                 name,

@@ -39,7 +39,7 @@ from mmair.kernels.problem import Problem, Schedule, Storage
 from mmair.kernels.signature import gemm_parameters, named_kernel, rings
 from mmair.kernels.work import Item, Work, block_number
 
-MAX_STAGES = 8
+MAX_STAGES = 12
 SLOTS = 2
 """Pieces of D that each consumer can have on their way out at once."""
 _BARRIER_BYTES = 2 * Element.mbarrier.bits // 8

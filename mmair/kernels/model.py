@@ -1,6 +1,6 @@
 """Choosing a schedule from a product's shape.
 
-The rates are an H100's, from its published figures. They rank schedules, and predict no time.
+The rates are estimates for an H100. They rank schedules, and predict no time.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from mmair.kernels import hopper, multistage
 from mmair.kernels.problem import Problem, Schedule
 
 # In bytes a cycle: for the whole card, or for one multiprocessor.
-_MEMORY, _L2, _L2_TO_ONE, _SHARED = 1700, 3200, 64, 128
+_MEMORY, _MEMORY_TO_ONE, _L2, _L2_TO_ONE, _SHARED = 1700, 16, 5600, 64, 128
 # In cycles.
 _FILL, _LAUNCH = 700, 4000
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
@@ -100,7 +100,9 @@ def _cycles(problem: Problem, schedule: Schedule, sizes: Sizes, target: Target, 
     operand_bytes = sizes.batch * (sizes.m + sizes.n) * sizes.k * problem.bits / 8
     partial_bytes = 8 * sizes.batch * sizes.m * sizes.n * schedule.splits
     summing = _LAUNCH + partial_bytes / _L2 if schedule.splits > 1 else 0
-    return max(busy, operand_bytes / _MEMORY + busy / 8) + summing
+    streaming = operand_bytes / min(_MEMORY, _MEMORY_TO_ONE * tiles / waves)
+    # Loading and multiplying overlap, but never perfectly.
+    return max(busy, streaming) + min(busy, streaming) / 8 + summing
 
 
 def ranked(

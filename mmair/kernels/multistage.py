@@ -63,7 +63,10 @@ def _uses_wmma(problem: Problem) -> bool:
 def most_sums(problem: Problem, target: Target) -> int:
     """The elements that one warp can accumulate and still have registers for its operands."""
     if is_native(problem, target):
-        registers = 128 if Feature.CP_ASYNC in target else 64
+        # Stages that pass through registers take their share, as does rounding to tf32.
+        registers = (
+            128 if Feature.CP_ASYNC in target and problem.a.element is not Element.tf32 else 64
+        )
     else:
         # Packed operands take several times their size once they are widened.
         registers = 64 if problem.bits >= 8 else 32
@@ -195,7 +198,9 @@ class _Kernel:
     def _fragments(self, k: int) -> list[Expr]:
         shape = MmaShape(*self.layout.sums.shape, _SLICE_BITS // self.problem.bits)
         return [
-            tile.load(view, returns=Fragment(view.element, role, shape.of(role))).to(self.problem.operand(role).element)
+            tile.load(view, returns=Fragment(view.element, role, shape.of(role))).to(
+                self.problem.operand(role).element
+            )
             for role, view in self._views(k).items()
         ]
 

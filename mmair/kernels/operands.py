@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ WEIGHTS = (*INT4, Element.e2m1)
 _HALVES = (Element.f16, Element.bf16)
 
 
-@frozen(eq=False)
+# Not attrs, whose frozen classes torch.compile cannot construct.
+@dataclass(frozen=True, eq=False)
 class Packed:
     """An operand of `matmul` whose 4- or 1-bit elements are packed along K, as `pack` leaves them.
 

@@ -1,0 +1,114 @@
+"""Cases that `test_devices` runs in a process whose driver is the stand-in."""
+
+import ctypes
+from unittest.mock import patch
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import mmair
+from mmair.kernels import dispatch
+from mmair.runtime.arrays import describe
+from mmair.runtime.devices import require_gpu
+from mmair.runtime.transfer import download, upload
+from tests.kernels.products import product, small_integers
+from tests.runtime.gpu_cases import capture, new_stream
+from tests.runtime.standin import driver
+
+rng = np.random.default_rng(0)
+
+
+def warm():
+    """Fails any call that is not a repeat."""
+    return patch.object(dispatch, "_first_time", side_effect=AssertionError("not warm"))
+
+
+def test_numpy_in_gives_numpy_out():
+    a, b = small_integers(rng, (9, 33), np.float16), small_integers(rng, (33, 7), np.float16)
+    driver.log.clear()
+    made, out = mmair.matmul(a, b), np.zeros((7, 9), np.float32).T
+    assert isinstance(made, np.ndarray) and any(entry[0] == "launch" for entry in driver.log)
+    np.testing.assert_array_equal(made, product(a, b))
+    np.testing.assert_array_equal(mmair.matmul(a, b, out=out, c=made), 2 * product(a, b))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.bool_, ml_dtypes.int4])
+def test_a_repeat_takes_new_arrays_and_factors(dtype):
+    def run(alpha):
+        a, b = small_integers(rng, (2, 1, 9, 70), dtype), small_integers(rng, (2, 70, 5), dtype)
+        c = small_integers(rng, (9, 5), np.float32)
+        options = {"alpha": alpha, "c": upload(c), "beta": -alpha, "out_dtype": "f32"}
+        made = mmair.matmul(upload(a), upload(b), **options)
+        assert hasattr(made, "__cuda_array_interface__")
+        np.testing.assert_array_equal(download(made), alpha * (product(a, b) - c))
+
+    run(2.0)
+    with warm():
+        run(3.0)
+
+
+def test_a_repeat_notices_overlap():
+    a = small_integers(rng, (144, 144), np.float16)
+    x, y, out = upload(a), upload(a), upload(a)
+    mmair.matmul(x, y, out=out)
+    with warm():
+        assert mmair.matmul(y, x, out=out) is out
+    mmair.matmul(x, y, out=x)
+    np.testing.assert_array_equal(download(x), product(a, a))
+
+
+def test_one_array_given_twice_is_not_remembered_as_one():
+    a, b = small_integers(rng, (2, 24, 24), np.float16)
+    x = describe(upload(a))
+    mmair.matmul(x, x)
+    np.testing.assert_array_equal(download(mmair.matmul(x, describe(upload(b)))), product(a, b))
+
+
+def test_the_card_that_holds_the_arrays_chooses_the_kernel():
+    from mmair.runtime.driver import gpu
+
+    a = small_integers(rng, (16, 16), np.int8)
+    for ordinal in (2, 3):
+        made = mmair.matmul(*[upload(a, gpu(ordinal))] * 2)
+        assert describe(made).ordinal == ordinal
+        np.testing.assert_array_equal(download(made), product(a, a))
+    with pytest.raises(mmair.ArgumentError, match="'a' on the host and 'b' on GPU 0"):
+        mmair.matmul(a, upload(a))
+    with pytest.raises(mmair.ArgumentError, match="different GPUs: 0 and 2"):
+        mmair.matmul(upload(a), upload(a, gpu(2)))
+
+
+def test_torch_runs_on_its_stream_and_in_a_graph():
+    torch = pytest.importorskip("torch")
+    from tests.runtime.standin import tensors
+
+    a = small_integers(rng, (16, 16), np.float16)
+    x, out = tensors.cuda(torch.tensor(a)), tensors.cuda(torch.zeros(16, 16))
+    assert mmair.matmul(x, x).is_cuda
+    stream = tensors.current_streams[0] = new_stream()
+    with capture(stream) as replay:
+        for _ in range(2):
+            mmair.matmul(x, x, out=out, c=out)
+    tensors.current_streams[0] = 0
+    assert not out.any()
+    replay()
+    np.testing.assert_array_equal(out.numpy(), 2 * product(a, a))
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("k", [32, 31])
+def test_offsets_beyond_32_bits(arch, k):
+    # Untouched pages take no memory, so only the few rows in use do.
+    memory, stride = np.zeros(5 * 2**30, np.uint8), 2**29 + 16
+    driver.library.adopt(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(memory.size), 0)
+    a, out = (np.ndarray((10, n), np.int8, memory, at, (stride, 1)) for n, at in ((k, 0), (16, 64)))
+    a[...], b = small_integers(rng, a.shape, np.int8), small_integers(rng, (k, 16), np.int8)
+    on_gpu = [describe(each) for each in (a, out)]
+    for each in on_gpu:
+        each.ordinal, each.owner = require_gpu().ordinal, None
+    mmair.matmul(upload(a), upload(b), out=on_gpu[1], arch=arch)
+    np.testing.assert_array_equal(out, product(a, b).clip(-128, 127))
+    made = mmair.matmul(on_gpu[0], upload(b), arch=arch)
+    np.testing.assert_array_equal(download(made), product(a, b))
+    driver.library.disown(ctypes.c_void_p(memory.ctypes.data))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from mmair.kernels.matmul import matmul
     from mmair.kernels.operands import Packed
     from mmair.kernels.problem import Schedule
+    from mmair.notebook.layouts import draw
     from mmair.runtime import Kernel, TensorMap
     from mmair.runtime.compiling import compile
     from mmair.runtime.decorator import kernel
@@ -45,6 +47,7 @@ _HOMES = {
     "TensorMap": "runtime",
     "compile": "runtime.compiling",
     "cuda_header": "runtime.hosts",
+    "draw": "notebook.layouts",
     "func": "builder",
     "gemm": "kernels.generate",
     "inline_ptx": "runtime.hosts",
@@ -77,6 +80,7 @@ __all__ = [
     "VerifyError",
     "compile",
     "cuda_header",
+    "draw",
     "func",
     "gemm",
     "inline_ptx",
@@ -99,3 +103,13 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Turn on rich display and `%%mmair`. Importing mmair in a notebook does this."""
+    import_module("mmair.notebook.extension").install(shell)
+
+
+# IPython provides this builtin while it runs a cell.
+if hasattr(builtins, "get_ipython"):
+    load_ipython_extension(builtins.get_ipython())

@@ -70,7 +70,8 @@ def _stored_after(code: CodeType, offset: int) -> tuple[str, ...]:
             names += given[: step.opname.count("STORE")]
         elif step.opname != "UNPACK_SEQUENCE":
             break
-    return tuple(names)
+    # In `x, y = f(), g()` the stores that follow the first are for other values.
+    return tuple(names if instructions[start].opname == "UNPACK_SEQUENCE" else names[:1])
 
 
 def assigned_names() -> tuple[str, ...]:
@@ -87,7 +88,7 @@ def blame_user(error: MmairError) -> MmairError:
         steps += [] if _is_in(step.tb_frame, ("mmair.", "attr.", "contextlib")) else [step]
         step = step.tb_next
     if not steps:
-        return error
+        return error.with_traceback(None)
     code = steps[-1].tb_frame.f_code
     error.location = error.location or _locate(
         code, name_file(code.co_filename), steps[-1].tb_lasti

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from mmair.cli import bench, check, emit, fmt, gemm, opt, run, targets
+from mmair.cli import bench, check, emit, fmt, gemm, layout, opt, run, targets
 from mmair.cli.output import report
 from mmair.errors import MmairError
 
@@ -35,6 +35,7 @@ app.command(context_settings={"ignore_unknown_options": True})(run.run)
 app.command()(gemm.gemm)
 app.command()(targets.targets)
 app.command()(bench.bench)
+app.command()(layout.layout)
 
 
 def _show_version(asked: bool) -> None:

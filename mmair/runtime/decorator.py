@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from mmair.builder.source import start_of
+from mmair.builder.source import blame_user, start_of
 from mmair.builder.tracing import Traced
 from mmair.dialects.gpu.kernel import KernelOp
-from mmair.errors import ArgumentError, VerifyError
+from mmair.errors import ArgumentError, MmairError, VerifyError
 from mmair.isa.targets import Target
 from mmair.runtime.cache import memoize
 from mmair.runtime.compiling import choose_target, compile
@@ -34,7 +34,10 @@ class TracedKernel(Traced):
             hash(tuple(constants.values()))
         except TypeError as error:
             raise ArgumentError(f"constants in a call must be hashable: {error}") from None
-        return _compiled(self, choose_target(arch), **constants)(*args, **named)
+        try:
+            return _compiled(self, choose_target(arch), **constants)(*args, **named)
+        except MmairError as error:
+            raise blame_user(error) from error.__cause__
 
 
 @memoize

@@ -31,6 +31,10 @@ if TYPE_CHECKING:
     from mmair.sim import Report, Simulator
 
 
+class PtxText(str):
+    """A string that notebooks know to show as PTX."""
+
+
 class Kernel:
     """One PTX kernel. Call it with its arguments to launch it."""
 
@@ -48,7 +52,7 @@ class Kernel:
         return kernel
 
     def _initialize(self, ptx: str, name: str | None, file: str, program: Program | None) -> None:
-        self.ptx = ptx
+        self.ptx: str = PtxText(ptx)
         self.file = file
         self.program = program
         """The compiler's description of the parameters; None for a kernel made from PTX."""

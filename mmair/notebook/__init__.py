@@ -1,0 +1,1 @@
+"""Highlighted code, pictures of layouts, and their display in IPython."""

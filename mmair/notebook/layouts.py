@@ -1,0 +1,202 @@
+"""Pictures of where elements live: in lanes and registers, and in the banks of shared memory."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Annotated, Any, get_origin
+
+from attrs import evolve
+
+from mmair.builder.values import Expr, as_type
+from mmair.dialects.fragments import Fragment, InFlight, fragment_of
+from mmair.dialects.nv.quad_pairs import QuadPair
+from mmair.dialects.views import Order, Shared
+from mmair.errors import ArgumentError
+from mmair.ir import parse_mnemonic, parse_type
+from mmair.isa.layouts import Coordinate, LaneLayout
+from mmair.isa.matrix_moves import LdMatrixForm, MatrixMoveForm, StMatrixForm
+from mmair.isa.swizzle import BANK_BYTES, BANKS, CHUNK, SWIZZLE_ROWS, swizzled
+from mmair.isa.targets import WARP
+from mmair.notebook.picture import Cell, Grid, Picture
+
+MAX_ROWS, MAX_COLUMNS, MAX_LINES = 64, 16, 16
+_BANK_ROW = BANKS * BANK_BYTES
+_MOVES: dict[str, type[MatrixMoveForm]] = {"ldmatrix": LdMatrixForm, "stmatrix": StMatrixForm}
+
+
+def _span(start: int, length: int) -> str:
+    return f"{start}-{start + length - 1}" if length > 1 else str(start)
+
+
+def _threads(numbers: Sequence[int]) -> str:
+    if len(numbers) > 1 and numbers[-1] - numbers[0] >= len(numbers):
+        return f"T{numbers[0]},{numbers[1]}.."
+    return f"T{_span(numbers[0], len(numbers))}"
+
+
+def _register_grid(heading: str, layout: LaneLayout, per_register: int) -> Grid:
+    """A cell for each run of elements that share a register."""
+    holders: dict[Coordinate, list[int]] = defaultdict(list)
+    registers: dict[Coordinate, int] = {}
+    for thread, places in enumerate(layout.table()):
+        for slot, place in enumerate(places):
+            holders[place].append(thread)
+            registers[place] = slot // per_register
+    first = set(layout.slots[:per_register])
+    down = next(n for n in range(1, per_register + 1) if (n, 0) not in first)
+    across = next(n for n in range(1, per_register + 1) if (0, n) not in first)
+    tops = range(0, layout.shape[0], down)[:MAX_ROWS]
+    lefts = range(0, layout.shape[1], across)[:MAX_COLUMNS]
+    if (shown := (len(tops) * down, len(lefts) * across)) != layout.shape:
+        heading += ", in the first {}x{}".format(*shown)
+
+    def cell(place: Coordinate) -> Cell:
+        return Cell(f"{_threads(holders[place])} r{registers[place]}", registers[place])
+
+    return Grid(
+        heading,
+        [_span(top, down) for top in tops],
+        [_span(left, across) for left in lefts],
+        [[cell((top, left)) for left in lefts] for top in tops],
+    )
+
+
+def draw_fragment(given: Fragment | InFlight | QuadPair) -> Picture:
+    fragment = given if isinstance(given, QuadPair) else fragment_of(given)
+    count = fragment.register_count
+    per_register = fragment.length // count
+    grid = _register_grid("The thread and register of each element", fragment.layout, per_register)
+    caption = (
+        f"Each of {fragment.layout.atom.threads} threads has {count} register{'s' * (count > 1)}"
+        + f", with {per_register} elements in each from the low bits up" * (per_register > 1)
+        + ". T5 r1 is register 1 of thread 5, and each register has its colour."
+    )
+    return Picture(str(given), [grid], [caption])
+
+
+def draw_move(form: MatrixMoveForm, count: int = 1, transposed: bool | None = None) -> Picture:
+    """Left out, `transposed` draws each way that the form has."""
+    name = next(name for name, forms in _MOVES.items() if isinstance(form, forms))
+    ways = [way for way in (False, True) if form.transposition().admits(way)]
+    if transposed not in (None, *ways):
+        raise ArgumentError(f"with {form}, .trans is {form.transposition()}")
+    if not form.admits_matrix_count(count):
+        raise ArgumentError(f"{form} cannot move {count} matrices")
+    grids = []
+    for way in ways if transposed is None else [transposed]:
+        heading = f"{name}.{form.shape}.x{count}{'.trans' * way}.{form.type}"
+        grid = _register_grid(heading, form.layout(count, way), 32 // form.slot_bits)
+        grids.append(evolve(grid, rows=[f"row {each}" for each in grid.rows]))
+    caption = (
+        f"Row n is the {CHUNK} bytes of shared memory whose address lane n gives, and columns are "
+        "its elements. T5 r1 is register 1 of lane 5, and each register has its colour."
+    )
+    return Picture(f"{name} {form}: rows and registers", grids, [caption])
+
+
+def byte_offset(shared: Shared, line: int, byte: int) -> int:
+    """Where a byte of one line of a matrix is stored."""
+    if not (width := shared.swizzle):
+        return line * shared.line_bytes + byte
+    panel, within = divmod(byte, width)
+    return swizzled(panel * shared.panel_bytes + line * width + within, width)
+
+
+def _passes(shared: Shared, lines: int, size: int) -> int:
+    """How many passes it takes to read `size` bytes from the start of each of the first lines."""
+    words = {
+        byte_offset(shared, line, byte) // BANK_BYTES
+        for line in range(min(lines, shared.lines))
+        for byte in range(size)
+    }
+    return max(Counter(word % BANKS for word in words).values())
+
+
+def _verdict(passes: int) -> str:
+    return f"{passes}-way bank conflict" if passes > 1 else "no bank conflict"
+
+
+def draw_shared(shared: Shared) -> Picture:
+    line, across = ("col", "row") if shared.order is Order.COL else ("row", "col")
+    used = shared.line_length * shared.storage_bits // 8
+    # A cell is a whole chunk where lines allow it, and otherwise about one bank.
+    unit = CHUNK if shared.align == CHUNK else max(BANK_BYTES, shared.storage_bits // 8)
+    elements = unit * 8 // shared.storage_bits
+    lines, starts = range(shared.lines)[:MAX_LINES], range(0, used, unit)[:MAX_COLUMNS]
+
+    def places(start: int) -> str:
+        first = start * 8 // shared.storage_bits
+        return _span(first, min(elements, shared.line_length - first))
+
+    def bank(offset: int) -> Cell:
+        first = offset // BANK_BYTES % BANKS
+        return Cell(_span(first, unit // BANK_BYTES), first * BANK_BYTES // CHUNK)
+
+    is_whole = len(lines) == shared.lines and len(starts) * unit >= used
+    grids = [
+        Grid(
+            "The banks that hold each element, coloured by bank" + " (cropped)" * (not is_whole),
+            [f"{line} {number}" for number in lines],
+            [places(start) for start in starts],
+            [[bank(byte_offset(shared, number, start)) for start in starts] for number in lines],
+        )
+    ]
+    threads = min(WARP, shared.lines)
+    verdict = _verdict(_passes(shared, threads, 1))
+    captions = [f"{threads} threads each read the first element of a {line}: {verdict}."]
+    if unit == CHUNK:
+        stored = {
+            byte_offset(shared, number, start): Cell(f"{number}:{places(start)}", start // unit)
+            for number in range(shared.lines)
+            for start in range(0, used, unit)
+        }
+        rows, columns = range(0, shared.matrix_bytes, _BANK_ROW)[:8], range(0, _BANK_ROW, unit)
+        grids.append(
+            Grid(
+                f"Memory by address and bank, as {line}:{across}s, coloured by {across}s",
+                [str(row) for row in rows],
+                [bank(offset).text for offset in columns],
+                [[stored.get(row + each, Cell("", None)) for each in columns] for row in rows],
+            )
+        )
+        verdict = _verdict(_passes(shared, SWIZZLE_ROWS, CHUNK))
+        captions.insert(0, f"ldmatrix reads {CHUNK} bytes from each of 8 {line}s: {verdict}.")
+    return Picture(str(shared), grids, captions if shared.rank > 1 else [])
+
+
+def _draw_text(text: str) -> Picture:
+    name, _, modifiers = text.strip().removeprefix("nv.").partition(".")
+    if name not in _MOVES:
+        forms = {spelling: form for form in LdMatrixForm for spelling in (form.value, form.name)}
+        return draw(forms.get(text) or parse_type(text))
+    # PTX has these words too, and they change nothing.
+    words = [each for each in modifiers.split(".") if each not in ("", "sync", "aligned", "shared")]
+    _, given = parse_mnemonic(".".join(["nv", name, *words]))
+    form = _MOVES[name].parse(f"{given.get('shape', 'm8n8')}.{given.get('type', 'b16')}")
+    is_complete = "count" in given or "trans" in given
+    return draw_move(form, given.get("count", 1), "trans" in given if is_complete else None)
+
+
+def draw(subject: Any) -> Picture:
+    """A picture of a fragment type, a shared-memory type, or a form of `ldmatrix` or `stmatrix`.
+
+    It may be given as text, such as `frag<a, 16x16xf16>` or `ldmatrix.m8n8.x4.trans.b16`.
+    """
+    match subject:
+        case str():
+            return _draw_text(subject)
+        case MatrixMoveForm():
+            return draw_move(subject)
+        case Fragment() | InFlight() | QuadPair():
+            return draw_fragment(subject)
+        case Shared():
+            return draw_shared(subject)
+        case Expr():
+            return draw(subject.type)
+    if get_origin(subject) is Annotated:
+        return draw(as_type(subject))
+    raise ArgumentError(
+        f"{subject!r:.60} has no layout to draw; frag, quadpair and smem types have one, "
+        "as do the forms of ldmatrix and stmatrix"
+    )

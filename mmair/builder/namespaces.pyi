@@ -1,0 +1,719 @@
+# Generated from the ops' declarations by `python -m tests.builder.stubs`.
+# An op or modifier that is not here falls back on OpPath, which takes anything.
+# ruff: noqa: E501
+# fmt: off
+from typing import Any, Self
+
+from mmair.builder.ops import OpPath
+
+arith: _Arith
+gpu: _Gpu
+nv: _Nv
+tile: _Tile
+call: _Call
+
+class _Arith(OpPath):
+    abs: _ArithAbs
+    add: _ArithAdd
+    and_: _ArithAnd
+    bitcast: _ArithBitcast
+    cmp: _ArithCmp
+    convert: _ArithConvert
+    div: _ArithDiv
+    exp2: _ArithExp2
+    fma: _ArithFma
+    log2: _ArithLog2
+    max: _ArithMax
+    min: _ArithMin
+    mul: _ArithMul
+    neg: _ArithNeg
+    not_: _ArithNot
+    or_: _ArithOr
+    pack: _ArithPack
+    popc: _ArithPopc
+    rcp: _ArithRcp
+    rem: _ArithRem
+    rsqrt: _ArithRsqrt
+    select: _ArithSelect
+    shl: _ArithShl
+    shr: _ArithShr
+    sqrt: _ArithSqrt
+    sub: _ArithSub
+    unpack: _ArithUnpack
+    xor: _ArithXor
+class _ArithAbs(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """The magnitude."""
+class _ArithAdd(OpPath):
+    sat: _ArithAddSat
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """The sum. Integers wrap; floats round to nearest even and are never fused."""
+class _ArithAddSat(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """The sum of s32 values, clamped to their range."""
+class _ArithAnd(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """Bitwise or logical and."""
+class _ArithBitcast(OpPath):
+    def __call__(self, *sources: Any, returns: Any = None) -> Any:
+        """Reads each thread's bits as other types. This is how raw registers become a fragment."""
+class _ArithCmp(OpPath):
+    below: Self
+    eq: Self
+    ge: Self
+    gt: Self
+    le: Self
+    lt: Self
+    ne: Self
+    def __call__(self, lhs: Any, rhs: Any, /, *, relation: Any = None, returns: Any = None) -> Any:
+        """Compares. With NaN only `ne` holds. `below` is `lt` on integers read as unsigned."""
+class _ArithConvert(OpPath):
+    b1: Self
+    b16: Self
+    b32: Self
+    b64: Self
+    b8: Self
+    bf16: Self
+    e2m1: Self
+    e2m3: Self
+    e3m2: Self
+    e4m3: Self
+    e5m2: Self
+    f16: Self
+    f32: Self
+    f64: Self
+    s16: Self
+    s32: Self
+    s4: Self
+    s64: Self
+    s8: Self
+    tf32: Self
+    u16: Self
+    u32: Self
+    u4: Self
+    u64: Self
+    u8: Self
+    ue4m3: Self
+    ue8m0: Self
+    def __call__(self, source: Any, /, *, to: Any = None, returns: Any = None) -> Any:
+        """`arith.convert.f16 %x` converts each element, on any target, and rounds only once.
+
+        Floats round to nearest even; tf32 and ue8m0 round ties away from zero. Floats of 8 bits or
+        fewer saturate at their largest finite value, which also stands for NaN where they have none;
+        the unsigned ones take the magnitude. A float becomes an integer by truncation, and saturates.
+        Integers wrap. A predicate becomes 0 or 1."""
+class _ArithDiv(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """The quotient. Integers round toward zero."""
+class _ArithExp2(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """Two to this power, from the special function unit: within 2 ulp, subnormals flushed."""
+class _ArithFma(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, addend: Any, /, *, returns: Any = None) -> Any:
+        """`lhs * rhs + addend`, rounded once."""
+class _ArithLog2(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """The binary logarithm, from the special function unit."""
+class _ArithMax(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """The larger operand. A number wins over NaN."""
+class _ArithMin(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """The smaller operand. A number wins over NaN."""
+class _ArithMul(OpPath):
+    hi: _ArithMulHi
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """The product; for integers, its low half."""
+class _ArithMulHi(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """The high half of the product of two integers."""
+class _ArithNeg(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """The negative."""
+class _ArithNot(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """Bitwise or logical not."""
+class _ArithOr(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """Bitwise or logical or."""
+class _ArithPack(OpPath):
+    def __call__(self, *elements: Any, returns: Any = None) -> Any:
+        """The vector or fragment made of each thread's own elements, in register order."""
+class _ArithPopc(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """How many bits of a 32-bit integer are set."""
+class _ArithRcp(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """The reciprocal, from the special function unit: within 1 ulp, subnormals flushed."""
+class _ArithRem(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """The remainder of `arith.div` on integers. It has the sign of the dividend."""
+class _ArithRsqrt(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """The reciprocal of the square root, from the special function unit."""
+class _ArithSelect(OpPath):
+    def __call__(self, condition: Any, yes: Any, no: Any, /, *, returns: Any = None) -> Any:
+        """`yes` where the condition holds, else `no`. The condition is one predicate or one each."""
+class _ArithShl(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """Shifts left. A count beyond the width gives zero."""
+class _ArithShr(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """Shifts right, bringing in the sign of a signed type and zeros otherwise."""
+class _ArithSqrt(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """The square root, correctly rounded."""
+class _ArithSub(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """The difference."""
+class _ArithUnpack(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """A thread's own elements of a vector or fragment, in register order."""
+class _ArithXor(OpPath):
+    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+        """Bitwise or logical exclusive or."""
+class _Gpu(OpPath):
+    address: _GpuAddress
+    advance: _GpuAdvance
+    assert_: _GpuAssert
+    atomic: _GpuAtomic
+    barrier: _GpuBarrier
+    block_id: _GpuBlock_id
+    dim: _GpuDim
+    fail: _GpuFail
+    fence: _GpuFence
+    grid_dim: _GpuGrid_dim
+    lane_id: _GpuLane_id
+    load: _GpuLoad
+    print: _GpuPrint
+    reinterpret: _GpuReinterpret
+    shared: _GpuShared
+    shuffle: _GpuShuffle
+    store: _GpuStore
+    stride: _GpuStride
+    thread_id: _GpuThread_id
+    trap: _GpuTrap
+    vote: _GpuVote
+    warp_id: _GpuWarp_id
+    warpgroup_id: _GpuWarpgroup_id
+class _GpuAddress(OpPath):
+    def __call__(self, view: Any, /, *, returns: Any = None) -> Any:
+        """A pointer to the element at a view's origin."""
+class _GpuAdvance(OpPath):
+    def __call__(self, pointer: Any, bytes: Any, /, *, returns: Any = None) -> Any:
+        """A pointer moved by a signed number of bytes."""
+class _GpuAssert(OpPath):
+    def __call__(self, message: Any, condition: Any, /) -> Any:
+        """`gpu.assert "K must be even", %ok` stops the kernel if any thread finds `%ok` false."""
+class _GpuAtomic(OpPath):
+    add: Self
+    and_: Self
+    cas: Self
+    exch: Self
+    max: Self
+    min: Self
+    or_: Self
+    xor: Self
+    def __call__(self, place: Any, value: Any, /, *, mask: Any = None, expected: Any = None, kind: Any = None, returns: Any = None) -> Any:
+        """Combines a value into memory, relaxed, and gives what was there. Masked off, it gives zero.
+
+        `cas` stores the value only where memory equals `expected`."""
+class _GpuBarrier(OpPath):
+    warp: _GpuBarrierWarp
+    def __call__(self) -> Any:
+        """Waits for the whole block, and orders its threads' accesses to memory."""
+class _GpuBarrierWarp(OpPath):
+    def __call__(self) -> Any:
+        """Waits for the whole warp, and orders its threads' accesses to memory."""
+class _GpuBlock_id(OpPath):
+    x: Self
+    y: Self
+    z: Self
+    def __call__(self, *, axis: Any = None, returns: Any = None) -> Any:
+        """This block's number along one axis of the grid."""
+class _GpuDim(OpPath):
+    def __call__(self, view: Any, axis: Any, /, *, returns: Any = None) -> Any:
+        """The extent of one axis of a view, wherever its origin is."""
+class _GpuFail(OpPath):
+    def __call__(self, message: Any, /) -> Any:
+        """`gpu.fail "why"` stops the kernel with a message."""
+class _GpuFence(OpPath):
+    cta: Self
+    gpu: Self
+    sys: Self
+    def __call__(self, *, scope: Any = None) -> Any:
+        """Orders this thread's accesses, as seen from its block, its GPU or the whole system."""
+class _GpuGrid_dim(OpPath):
+    x: Self
+    y: Self
+    z: Self
+    def __call__(self, *, axis: Any = None, returns: Any = None) -> Any:
+        """How many blocks lie along one axis of the grid."""
+class _GpuLane_id(OpPath):
+    def __call__(self, *, returns: Any = None) -> Any:
+        """This thread's number in its warp."""
+class _GpuLoad(OpPath):
+    acquire: Self
+    nc: Self
+    volatile: Self
+    def __call__(self, place: Any, /, *, mask: Any = None, ordering: Any = None, returns: Any = None) -> Any:
+        """Loads one element, or a vector if that is the result type. Masked off, it gives zero.
+
+        `acquire` has the scope of the whole GPU; `nc` promises that nobody writes the global array."""
+class _GpuPrint(OpPath):
+    def __call__(self, format: Any, /, *values: Any) -> Any:
+        """`gpu.print "k = {}", %k` prints a line from every thread that runs it. `{:8}` pads to 8.
+
+        A fragment prints once, as a matrix, and needs its whole warp or warpgroup. The warps of
+        warpgroup `n` take turns through the named barrier `15 - n`."""
+class _GpuReinterpret(OpPath):
+    def __call__(self, buffer: Any, offset: Any, /, *, returns: Any = None) -> Any:
+        """Another view of the same shared memory, starting `offset` bytes into a whole buffer."""
+class _GpuShared(OpPath):
+    def __call__(self, *, returns: Any = None) -> Any:
+        """`%buffer = gpu.shared : smem<...>` sets aside shared memory for the whole block."""
+class _GpuShuffle(OpPath):
+    bfly: Self
+    down: Self
+    idx: Self
+    up: Self
+    def __call__(self, source: Any, lane: Any, /, *, mode: Any = None, returns: Any = None) -> Any:
+        """The value in lane `lane`, in the one that far `up` or `down`, or in this one xor `lane`."""
+class _GpuStore(OpPath):
+    release: Self
+    volatile: Self
+    def __call__(self, place: Any, value: Any, /, *, mask: Any = None, ordering: Any = None) -> Any:
+        """Stores one element or a vector. `release` has the scope of the whole GPU."""
+class _GpuStride(OpPath):
+    def __call__(self, view: Any, axis: Any, /, *, returns: Any = None) -> Any:
+        """The bytes between neighbours along a global view's axis, other than its contiguous one."""
+class _GpuThread_id(OpPath):
+    def __call__(self, *, returns: Any = None) -> Any:
+        """This thread's number in its block. Blocks have one dimension."""
+class _GpuTrap(OpPath):
+    def __call__(self) -> Any:
+        """Stops the kernel. Unlike `gpu.fail` it makes no call, so it leaves wgmma at full speed."""
+class _GpuVote(OpPath):
+    all: Self
+    any: Self
+    ballot: Self
+    def __call__(self, condition: Any, /, *, mode: Any = None, returns: Any = None) -> Any:
+        """Whether `all` or `any` lanes hold true; or, as a `ballot`, one bit from each lane."""
+class _GpuWarp_id(OpPath):
+    def __call__(self, *, returns: Any = None) -> Any:
+        """This thread's warp's number in its block."""
+class _GpuWarpgroup_id(OpPath):
+    def __call__(self, *, returns: Any = None) -> Any:
+        """This thread's warpgroup's number in its block."""
+class _Nv(OpPath):
+    asm: _NvAsm
+    bar: _NvBar
+    barrier: _NvBarrier
+    cluster: _NvCluster
+    cp: _NvCp
+    dp4a: _NvDp4a
+    elect: _NvElect
+    fence: _NvFence
+    ldmatrix: _NvLdmatrix
+    mapa: _NvMapa
+    mbarrier: _NvMbarrier
+    mma: _NvMma
+    movmatrix: _NvMovmatrix
+    prefetch: _NvPrefetch
+    prmt: _NvPrmt
+    setmaxnreg: _NvSetmaxnreg
+    stmatrix: _NvStmatrix
+    wgmma: _NvWgmma
+    wmma: _NvWmma
+class _NvAsm(OpPath):
+    pure: _NvAsmPure
+    read: _NvAsmRead
+    warp: _NvAsmWarp
+    def __call__(self, text: Any, /, *inputs: Any, version: Any = None, returns: Any = None) -> Any:
+        """`%d = nv.asm "prmt.b32 $0, $1, $2, 0x5410;", %a, %b : b32` embeds PTX that may do anything.
+
+        `$0`, `$1`... are the results, then the operands. A value in several registers becomes a braced
+        list, and a view its address. `{version = "8.3"}` is the PTX version that the text needs."""
+class _NvAsmPure(OpPath):
+    def __call__(self, text: Any, /, *inputs: Any, version: Any = None, returns: Any = None) -> Any:
+        """`nv.asm` that only computes, so it may be shared, moved or dropped."""
+class _NvAsmRead(OpPath):
+    def __call__(self, text: Any, /, *inputs: Any, version: Any = None, returns: Any = None) -> Any:
+        """`nv.asm` that may read memory, but writes none."""
+class _NvAsmWarp(OpPath):
+    def __call__(self, text: Any, /, *inputs: Any, version: Any = None, returns: Any = None) -> Any:
+        """`nv.asm` that only computes, but needs its whole warp."""
+class _NvBar(OpPath):
+    arrive: Self
+    sync: Self
+    def __call__(self, barrier: Any, threads: Any, /, *, action: Any = None) -> Any:
+        """`nv.bar.sync 1, 128` waits until 128 threads have come to barrier 1; `arrive` does not wait.
+
+        Barrier 0 is `gpu.barrier`'s."""
+class _NvBarrier(OpPath):
+    cluster: _NvBarrierCluster
+class _NvBarrierCluster(OpPath):
+    arrive: Self
+    relaxed: Self
+    wait: Self
+    def __call__(self, *, action: Any = None, relaxed: Any = None) -> Any:
+        """All threads of a cluster must `arrive`, then `wait`. A `relaxed` arrival orders nothing."""
+class _NvCluster(OpPath):
+    count: Self
+    id: Self
+    rank: Self
+    def __call__(self, *, asked: Any = None, returns: Any = None) -> Any:
+        """This block's `rank` in its cluster, the cluster's `id` along x, or the `count` of those."""
+class _NvCp(OpPath):
+    async_: _NvCpAsync
+class _NvCpAsync(OpPath):
+    bulk: _NvCpAsyncBulk
+    commit_group: _NvCpAsyncCommit_group
+    mbarrier: _NvCpAsyncMbarrier
+    wait_all: _NvCpAsyncWait_all
+    wait_group: _NvCpAsyncWait_group
+    ca: Self
+    cg: Self
+    def __call__(self, destination: Any, source: Any, bytes: Any, /, *, size: Any = None, mask: Any = None, cache: Any = None) -> Any:
+        """Starts copying 4, 8 or 16 bytes (`cg`: 16) for this thread from global to shared memory.
+
+        Only the first `size` bytes are read, or none where `mask` is false. The rest become zero."""
+class _NvCpAsyncBulk(OpPath):
+    commit_group: _NvCpAsyncBulkCommit_group
+    tensor: _NvCpAsyncBulkTensor
+    wait_group: _NvCpAsyncBulkWait_group
+class _NvCpAsyncBulkCommit_group(OpPath):
+    def __call__(self) -> Any:
+        """Closes a group of this thread's TMA stores."""
+class _NvCpAsyncBulkTensor(OpPath):
+    load: _NvCpAsyncBulkTensorLoad
+    store: _NvCpAsyncBulkTensorStore
+class _NvCpAsyncBulkTensorLoad(OpPath):
+    def __call__(self, destination: Any, tensor: Any, barrier: Any, /, *, multicast: Any = None) -> Any:
+        """Starts loading the box at a tensor map's origin; what lies outside the array becomes zero.
+
+        All of the box's bytes count toward the barrier. With `multicast`, each block of the cluster
+        whose bit is set gets them, at the same place and on its own copy of the barrier."""
+class _NvCpAsyncBulkTensorStore(OpPath):
+    def __call__(self, tensor: Any, source: Any, /) -> Any:
+        """Starts storing a box at a tensor map's origin; what lies outside the array is dropped."""
+class _NvCpAsyncBulkWait_group(OpPath):
+    read: Self
+    def __call__(self, pending: Any, /, *, read: Any = None) -> Any:
+        """Waits for all but the latest `pending` groups; with `read`, until their source is free."""
+class _NvCpAsyncCommit_group(OpPath):
+    def __call__(self) -> Any:
+        """Closes a group of this thread's copies, even an empty one."""
+class _NvCpAsyncMbarrier(OpPath):
+    arrive: _NvCpAsyncMbarrierArrive
+class _NvCpAsyncMbarrierArrive(OpPath):
+    noinc: _NvCpAsyncMbarrierArriveNoinc
+class _NvCpAsyncMbarrierArriveNoinc(OpPath):
+    def __call__(self, barrier: Any, /) -> Any:
+        """Arrives once all of this thread's earlier `cp.async` copies have finished."""
+class _NvCpAsyncWait_all(OpPath):
+    def __call__(self) -> Any:
+        """Waits for all of this thread's copies, committed or not."""
+class _NvCpAsyncWait_group(OpPath):
+    def __call__(self, pending: Any, /) -> Any:
+        """Waits until at most `pending` of this thread's latest groups are unfinished."""
+class _NvDp4a(OpPath):
+    def __call__(self, a: Any, b: Any, c: Any, /, *, returns: Any = None) -> Any:
+        """`%d = nv.dp4a %a, %b, %c` adds the dot product of four bytes by four to `c`. It wraps."""
+class _NvElect(OpPath):
+    def __call__(self, *, returns: Any = None) -> Any:
+        """True in one lane of the warp, and always the same one."""
+class _NvFence(OpPath):
+    mbarrier_init: _NvFenceMbarrier_init
+    proxy: _NvFenceProxy
+class _NvFenceMbarrier_init(OpPath):
+    def __call__(self) -> Any:
+        """Makes this thread's `nv.mbarrier.init`s visible to the cluster, after its next barrier."""
+class _NvFenceProxy(OpPath):
+    async_: _NvFenceProxyAsync
+class _NvFenceProxyAsync(OpPath):
+    global_: _NvFenceProxyAsyncGlobal
+    def __call__(self) -> Any:
+        """Makes this thread's ordinary stores to shared memory visible to TMA and wgmma."""
+class _NvFenceProxyAsyncGlobal(OpPath):
+    def __call__(self) -> Any:
+        """Orders this thread's ordinary accesses to global memory with TMA's."""
+class _NvLdmatrix(OpPath):
+    b16: Self
+    b4x16_p64: Self
+    b6x16_p32: Self
+    b8: Self
+    b8x16: Self
+    m16n16: Self
+    m8n16: Self
+    m8n8: Self
+    trans: Self
+    x1: Self
+    x2: Self
+    x4: Self
+    def __call__(self, source: Any, /, *, shape: Any = None, count: Any = None, trans: Any = None, type: Any = None, returns: Any = None) -> Any:
+        """`%a = nv.ldmatrix.m8n8.x4.b16 %view : frag<a, 16x16xf16>` loads fragments.
+
+        Several results lie side by side: down M for A, along N otherwise. Given a pointer from each
+        lane instead of a view, it loads raw registers."""
+class _NvMapa(OpPath):
+    def __call__(self, place: Any, rank: Any, /, *, returns: Any = None) -> Any:
+        """The same place in the shared memory of the block with this rank in the cluster."""
+class _NvMbarrier(OpPath):
+    arrive: _NvMbarrierArrive
+    init: _NvMbarrierInit
+    inval: _NvMbarrierInval
+    try_wait: _NvMbarrierTry_wait
+    wait: _NvMbarrierWait
+class _NvMbarrierArrive(OpPath):
+    def __call__(self, barrier: Any, /, *, expect_tx: Any = None) -> Any:
+        """Arrives once, here or (through `nv.mapa`) in another block.
+
+        With `expect_tx`, the phase also waits for that many more bytes of TMA loads."""
+class _NvMbarrierInit(OpPath):
+    def __call__(self, barrier: Any, count: Any, /) -> Any:
+        """Sets up an mbarrier, each phase of which ends after `count` arrivals."""
+class _NvMbarrierInval(OpPath):
+    def __call__(self, barrier: Any, /) -> Any:
+        """Frees an mbarrier's memory for other uses."""
+class _NvMbarrierTry_wait(OpPath):
+    def __call__(self, barrier: Any, parity: Any, /, *, returns: Any = None) -> Any:
+        """Whether the phase with this parity has ended."""
+class _NvMbarrierWait(OpPath):
+    def __call__(self, barrier: Any, parity: Any, /) -> Any:
+        """Waits until the phase with this parity has ended. On a new barrier, 1 passes at once."""
+class _NvMma(OpPath):
+    sync: _NvMmaSync
+class _NvMmaSync(OpPath):
+    quadpair: _NvMmaSyncQuadpair
+    and_: Self
+    f8f6f4: Self
+    m16n8k128: Self
+    m16n8k16: Self
+    m16n8k256: Self
+    m16n8k32: Self
+    m16n8k4: Self
+    m16n8k64: Self
+    m16n8k8: Self
+    m8n8k128: Self
+    m8n8k16: Self
+    m8n8k32: Self
+    m8n8k4: Self
+    mxf4: Self
+    mxf4nvf4: Self
+    mxf8f6f4: Self
+    popc: Self
+    satfinite: Self
+    xor: Self
+    def __call__(self, a: Any, b: Any, c: Any, /, *, scale_a: Any = None, scale_b: Any = None, shape: Any = None, kind: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Any:
+        """`%d = nv.mma.sync.m16n8k16 %a, %b, %c` is `a * b + c`. The fragments give the types.
+
+        With `scale_a=` and `scale_b=` it is block-scaled. The types imply a `kind`, if none is given."""
+class _NvMmaSyncQuadpair(OpPath):
+    def __call__(self, a: Any, b: Any, c: Any, /, *, returns: Any = None) -> Any:
+        """`%d = nv.mma.sync.quadpair %a, %b, %c` is the f16 `m8n8k4`: four products at once."""
+class _NvMovmatrix(OpPath):
+    m8n8: _NvMovmatrixM8n8
+class _NvMovmatrixM8n8(OpPath):
+    trans: _NvMovmatrixM8n8Trans
+class _NvMovmatrixM8n8Trans(OpPath):
+    b16: _NvMovmatrixM8n8TransB16
+class _NvMovmatrixM8n8TransB16(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """Transposes an 8x8 fragment of 16-bit elements, or the raw register that holds one."""
+class _NvPrefetch(OpPath):
+    tensormap: _NvPrefetchTensormap
+class _NvPrefetchTensormap(OpPath):
+    def __call__(self, tensor: Any, /) -> Any:
+        """Brings a tensor map into the cache that TMA reads it from."""
+class _NvPrmt(OpPath):
+    def __call__(self, low: Any, high: Any, selector: Any, /, *, returns: Any = None) -> Any:
+        """`nv.prmt %low, %high, 0x5410` picks four of eight bytes, one for each nibble of `selector`.
+
+        Bytes 0 to 3 are `low`'s. Adding 8 to a nibble gives its byte's sign in all eight bits."""
+class _NvSetmaxnreg(OpPath):
+    dec: Self
+    inc: Self
+    def __call__(self, count: Any, /, *, change: Any = None) -> Any:
+        """Gives back (`dec`), or waits for (`inc`), registers until each thread has `count`."""
+class _NvStmatrix(OpPath):
+    b16: Self
+    b8: Self
+    m16n8: Self
+    m8n8: Self
+    trans: Self
+    x1: Self
+    x2: Self
+    x4: Self
+    def __call__(self, source: Any, /, *stored: Any, shape: Any = None, count: Any = None, trans: Any = None, type: Any = None) -> Any:
+        """`nv.stmatrix.m8n8.x4.b16 %view, %fragment` stores what `nv.ldmatrix` would load."""
+class _NvWgmma(OpPath):
+    commit_group: _NvWgmmaCommit_group
+    descriptor: _NvWgmmaDescriptor
+    fence: _NvWgmmaFence
+    mma_async: _NvWgmmaMma_async
+    wait_group: _NvWgmmaWait_group
+class _NvWgmmaCommit_group(OpPath):
+    def __call__(self) -> Any:
+        """Closes a group of the wgmmas issued since the last one."""
+class _NvWgmmaDescriptor(OpPath):
+    a: Self
+    b: Self
+    def __call__(self, view: Any, /, *, role: Any = None, returns: Any = None) -> Any:
+        """The descriptor of operand `a` or `b` at a view's origin. `mma_async` also takes the view."""
+class _NvWgmmaFence(OpPath):
+    def __call__(self, *accumulators: Any, returns: Any = None) -> Any:
+        """Hands accumulators to the tensor core, and readies the A fragments made before it."""
+class _NvWgmmaMma_async(OpPath):
+    satfinite: Self
+    def __call__(self, a: Any, b: Any, c: Any, /, *, accumulate: Any = None, shape: Any = None, satfinite: Any = None, returns: Any = None) -> Any:
+        """`%d = nv.wgmma.mma_async.m64n256k16 %a, %b, %c` starts `a * b + c` in place.
+
+        A is a fragment, a view or a descriptor; B is a view or a descriptor. Their order decides the
+        transposition. Where `accumulate` is false, C is ignored."""
+class _NvWgmmaWait_group(OpPath):
+    def __call__(self, pending: Any, /, *accumulators: Any, returns: Any = None) -> Any:
+        """Waits until at most `pending` groups are unfinished, and hands back finished accumulators."""
+class _NvWmma(OpPath):
+    cast: _NvWmmaCast
+    load: _NvWmmaLoad
+    mma: _NvWmmaMma
+    store: _NvWmmaStore
+class _NvWmmaCast(OpPath):
+    def __call__(self, *sources: Any, returns: Any = None) -> Any:
+        """Reads a wmma fragment's registers as other types, or the reverse. Passes use it.
+
+        A kernel that casts to or from a `frag` has all its wmma expanded, so that the layouts agree."""
+class _NvWmmaLoad(OpPath):
+    col: Self
+    row: Self
+    def __call__(self, place: Any, /, *, stride: Any = None, order: Any = None, returns: Any = None) -> Any:
+        """`%a = nv.wmma.load %view : wmma<a, 16x16xf16, row>` loads A, B or an accumulator.
+
+        It is unchecked against a global array's extents. Given a pointer in place of the view, it
+        needs `.row` or `.col`, and `stride=`: the elements from one line to the next."""
+class _NvWmmaMma(OpPath):
+    satfinite: Self
+    def __call__(self, a: Any, b: Any, c: Any, /, *, satfinite: Any = None, returns: Any = None) -> Any:
+        """`%d = nv.wmma.mma %a, %b, %c` is `a * b + c` on 16x16 matrices."""
+class _NvWmmaStore(OpPath):
+    col: Self
+    row: Self
+    def __call__(self, place: Any, value: Any, /, *, stride: Any = None, order: Any = None) -> Any:
+        """`nv.wmma.store %view, %d` stores an accumulator where `nv.wmma.load` would load it."""
+class _Tile(OpPath):
+    as_: _TileAs
+    broadcast: _TileBroadcast
+    copy: _TileCopy
+    empty: _TileEmpty
+    fill: _TileFill
+    index: _TileIndex
+    join: _TileJoin
+    load: _TileLoad
+    mma: _TileMma
+    reduce: _TileReduce
+    shift: _TileShift
+    slice: _TileSlice
+    store: _TileStore
+    zero: _TileZero
+class _TileAs(OpPath):
+    a: Self
+    acc: Self
+    def __call__(self, source: Any, /, *, role: Any = None, returns: Any = None) -> Any:
+        """`tile.as.a %acc` is the same matrix in another role: free for 16-bit elements, else shuffled.
+
+        An accumulator and an A operand turn into each other."""
+class _TileBroadcast(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """A one-row or one-column accumulator, repeated to fill the result. It costs nothing."""
+class _TileCopy(OpPath):
+    commit: _TileCopyCommit
+    wait: _TileCopyWait
+    async_: Self
+    def __call__(self, destination: Any, source: Any, /, *, asynchronous: Any = None, threads: Any = None) -> Any:
+        """Copies a whole shared matrix from or to the window at a global view's origin.
+
+        Outside the global array it reads zeros and writes nothing. The block's threads share the work,
+        or each aligned group of `threads` does. With `async`, a copy into shared memory is done only
+        after `tile.copy.commit` and `tile.copy.wait`. Other threads see it after a barrier."""
+class _TileCopyCommit(OpPath):
+    def __call__(self) -> Any:
+        """Closes a group of this thread's `tile.copy.async`s, even an empty one."""
+class _TileCopyWait(OpPath):
+    def __call__(self, pending: Any, /) -> Any:
+        """Waits until at most `pending` of this thread's latest groups of copies are unfinished."""
+class _TileEmpty(OpPath):
+    def __call__(self, *, returns: Any = None) -> Any:
+        """A fragment with arbitrary contents, for an MMA that does not `accumulate`."""
+class _TileFill(OpPath):
+    def __call__(self, element: Any, /, *, returns: Any = None) -> Any:
+        """A fragment or vector with one scalar everywhere."""
+class _TileIndex(OpPath):
+    col: Self
+    row: Self
+    def __call__(self, *, axis: Any = None, returns: Any = None) -> Any:
+        """An s32 accumulator fragment in which each element is its own `row` or `col`."""
+class _TileJoin(OpPath):
+    def __call__(self, *pieces: Any, returns: Any = None) -> Any:
+        """The fragment made of equal parts, given row by row. It costs nothing."""
+class _TileLoad(OpPath):
+    scales: _TileLoadScales
+    plain: Self
+    def __call__(self, view: Any, /, *, plain: Any = None, returns: Any = None) -> Any:
+        """Loads the fragment at a view's origin. Outside a global array it reads zeros.
+
+        `plain` keeps to ordinary loads, in place of `ldmatrix`."""
+class _TileLoadScales(OpPath):
+    def __call__(self, view: Any, /, *, returns: Any = None) -> Any:
+        """Loads the block scales at a view's origin. Outside a global array it reads zero bytes."""
+class _TileMma(OpPath):
+    async_: _TileMmaAsync
+    and_: Self
+    dp4a: Self
+    popc: Self
+    satfinite: Self
+    xor: Self
+    def __call__(self, a: Any, b: Any, c: Any, /, *, scale_a: Any = None, scale_b: Any = None, satfinite: Any = None, popc: Any = None, dp4a: Any = None, returns: Any = None) -> Any:
+        """`%d = tile.mma %a, %b, %c` is `a * b + c`, for any multiple of an instruction's shape.
+
+        A and B are fragments or shared views; a view stands for the window at its origin, over all its
+        K. A warpgroup's accumulator uses wgmma, and waits for it. A warp's `satfinite` clamps once,
+        at the end, and a warpgroup's after each instruction.
+
+        A warp may also multiply f32, with IEEE fused multiply-adds; scale blocks of K by `scale_a` and
+        `scale_b`; or keep integers off the tensor cores with `dp4a`."""
+class _TileMmaAsync(OpPath):
+    and_: Self
+    popc: Self
+    satfinite: Self
+    xor: Self
+    def __call__(self, a: Any, b: Any, c: Any, /, *, accumulate: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Any:
+        """A warpgroup's `tile.mma` as one group of wgmmas, left in flight for `nv.wgmma.wait_group`.
+
+        Where `accumulate` is false, C is ignored."""
+class _TileReduce(OpPath):
+    add: Self
+    col: Self
+    max: Self
+    min: Self
+    row: Self
+    def __call__(self, source: Any, /, *, kind: Any = None, along: Any = None, returns: Any = None) -> Any:
+        """`tile.reduce.max.row %x` reduces each row to give a column; `col` gives a row."""
+class _TileShift(OpPath):
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+        """Moves e2m1 elements from where `ldmatrix` leaves them to where `mma.sync` reads them."""
+class _TileSlice(OpPath):
+    def __call__(self, whole: Any, top: Any, left: Any, /, *, returns: Any = None) -> Any:
+        """The part of a fragment that starts at (`top`, `left`). It costs nothing."""
+class _TileStore(OpPath):
+    plain: Self
+    def __call__(self, view: Any, value: Any, /, *, plain: Any = None) -> Any:
+        """Stores a fragment at a view's origin. What falls outside a global array is dropped.
+
+        `plain` keeps to ordinary stores, in place of `stmatrix`."""
+class _TileZero(OpPath):
+    def __call__(self, *, returns: Any = None) -> Any:
+        """A fragment or vector of zeros."""
+class _Call(OpPath):
+    def __call__(self, callee: Any, /, *arguments: Any, returns: Any = None) -> Any:
+        """`%y = call @name, %x : U` runs a func."""

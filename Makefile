@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 COMMA := ,
 # NVIDIA's ptxas wheel is large, so it is fetched only where the system has no ptxas.
-EXTRAS := dev$(if $(shell command -v ptxas),,$(COMMA)ptxas)
+PTXAS := $(if $(shell command -v ptxas),,$(COMMA)ptxas)
 
 .PHONY: demo test lint gpu
 
@@ -19,7 +19,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gpu: $(VENV)/.installed
+gpu: $(VENV)/.installed-bench
 	$(BIN)/python -m tests.gpu
 
 $(VENV)/.installed: pyproject.toml
@@ -28,5 +28,9 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install -q -e '.[$(EXTRAS)]'
+	$(BIN)/pip install -q -e '.[dev$(PTXAS)]'
+	touch $@
+
+$(VENV)/.installed-bench: $(VENV)/.installed
+	$(BIN)/pip install -q -e '.[bench$(PTXAS)]'
 	touch $@

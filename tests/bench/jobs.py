@@ -1,4 +1,4 @@
-"""What test_workers.py has its workers do."""
+"""What the tests have their workers do."""
 
 import os
 import time
@@ -16,6 +16,10 @@ def job(what):
         time.sleep(0.7)
     if what == "crash":
         os._exit(3)
+    if what == "fault":
+        from tests.runtime.standin.driver import ILLEGAL_ADDRESS, variable
+
+        variable("sticky_error").value = ILLEGAL_ADDRESS
     if what == "raise":
         raise ValueError("as asked")
     return os.getpid()

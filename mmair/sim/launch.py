@@ -38,7 +38,7 @@ MBARRIERS_PER_BLOCK = 128
 ALWAYS_WATCHED_BYTES = 64 * 1024
 """Reads of a larger array are recorded only once it has been written, so inputs cost nothing."""
 SHARED_RECORDS_PER_CHUNK = 64
-GLOBAL_RECORDS = 8_000_000
+GLOBAL_RECORDS = 6_000_000
 """Beyond the one for each chunk. Together they bound the memory that the checks take."""
 
 

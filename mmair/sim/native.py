@@ -49,6 +49,7 @@ class Vector:
 
 
 # Narrow integers are a matter of storage: all are 64 bits wide once loaded.
+I8 = Annotated[int, "int8"]
 U8 = Annotated[int, "uint8"]
 U16 = Annotated[int, "uint16"]
 U32 = Annotated[int, "uint32"]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import math
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, cast
 
@@ -33,6 +33,25 @@ from mmair.sim.ptx import (
 Node = Tree[Token]
 _SPACES = ("reg", "param", "local", "shared", "global", "const")
 _TYPE = re.compile(r"(?:[bsuf]|bf)(8|16|32|64|128)(x2)?|pred")
+
+
+_LONGEST_ROW = 2**24
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "~": lambda _, value: ~value,
+    "<<": lambda value, count: value << count % 64,
+    ">>": lambda value, count: value >> count % 64,
+}
+
+
+def _unescaped(text: str) -> str:
+    def byte(escape: re.Match[bytes]) -> bytes:
+        return bytes([int(escape[1], 8)]) if escape[1] else escape[2]
+
+    escapes = rb'\\(?:([0-3][0-7]{2})|([\\"]))'
+    return re.sub(escapes, byte, text.encode(errors="replace")).decode(errors="replace")
 
 
 @cache
@@ -80,8 +99,7 @@ class _Reader:
         if headers.get("address_size", "64") != "64":
             raise ParseError("only 64-bit addresses are known", self.at(headers["address_size"]))
         for number, path, *_ in (item.children for item in items if item.data == "file"):
-            unescaped = codecs.escape_decode(path[1:-1].encode().replace(b"\\x", b"\\\\x"))[0]
-            self.source_files[self.integer(number)] = bytes(unescaped).decode(errors="replace")
+            self.source_files[self.integer(number)] = _unescaped(path[1:-1])
 
         module = Module(self.file, str(headers["target"]), (int(version[1]), int(version[2])))
         for item in items:
@@ -138,8 +156,10 @@ class _Reader:
         lanes = 4 if "v4" in words else 2 if "v2" in words else 1
         item_bytes = int(element[1] or 8) // 8 * (2 if element[2] else 1) * lanes
         for name, family, extents, initializer in (node.children for node in declarators):
-            initial = tuple(self.initial_values(initializer)) if initializer else ()
-            count = math.prod(self.integer(n) if n else len(initial) for n in extents.children)
+            inner = [self.integer(n) for n in extents.children[1:] if n] + [lanes] * (lanes > 1)
+            initial = tuple(self.initial_values(initializer, inner)) if initializer else ()
+            rows = -(-len(initial) // max(math.prod(inner), 1))
+            count = math.prod(self.integer(n) if n else rows for n in extents.children)
             if len(initial) > count * lanes:
                 raise ParseError(f"'{name}' has more initial values than elements", self.at(name))
             yield Variable(
@@ -157,15 +177,25 @@ class _Reader:
                 initial=initial,
             )
 
-    def initial_values(self, node: Any) -> Iterator[Scalar]:
-        if node.data == "initializers":
-            for child in node.children:
-                yield from self.initial_values(child)
-        elif node.data == "generic":
-            _, symbol, offset = node.children
-            yield evolve(self.symbol(symbol.children[0], offset), generic=True)
-        else:
-            yield self.scalar(node)
+    def initial_values(self, node: Any, inner: list[int]) -> list[Scalar]:
+        """`inner` has the extents after the first. Rows that stop short are filled with zeros."""
+        if node.data != "initializers":
+            return [self.initial_value(node)]
+        values: list[Scalar] = []
+        for child in node.children:
+            row = self.initial_values(child, inner[1:])
+            length = math.prod(inner) if child.data == "initializers" else 1
+            values += row + [0] * min(length - len(row), _LONGEST_ROW)
+        return values
+
+    def initial_value(self, node: Any) -> Scalar:
+        if node.data == "generic":
+            _, symbol, *offsets = node.children
+            return evolve(self.symbol(*symbol.children, *offsets), generic=True)
+        if node.data == "byte_of":
+            mask, address = self.integer(node.children[0]), self.initial_value(node.children[1])
+            return evolve(cast(Symbol, address), shift=max(mask.bit_length() - 8, 0))
+        return self.scalar(node)
 
     def scope(self, node: Any) -> Scope:
         statements: list[Instruction | Variable | Label | BranchTargets | Scope] = []
@@ -213,18 +243,21 @@ class _Reader:
             return self.symbol(*node.children)
         if node.data == "negated":
             return Symbol(str(node.children[0]), negated=True)
-        value = self.number(node.children[0])
-        if node.data == "positive":
-            return value
-        if isinstance(value, FloatBits):
+        if node.data == "literal":
+            return self.number(node.children[0])
+        *left, sign, right = node.children
+        value = self.scalar(right)
+        if sign == "-" and node.data == "unary" and isinstance(value, FloatBits):
             return FloatBits(value.bits ^ 1 << value.width - 1, value.width)
-        return -value
+        if sign == "-" and node.data == "unary" and isinstance(value, float):
+            return -value
+        first = self.scalar(left[0]) if left else 0
+        if not (isinstance(first, int) and isinstance(value, int)):
+            raise ParseError(f"'{sign}' takes integers here", self.at(sign))
+        return (_OPERATORS[sign](first, value) + 2**63) % 2**64 - 2**63
 
-    def symbol(self, name: Token, offset: Any) -> Symbol:
-        added = self.scalar(offset) if offset else 0
-        if not isinstance(added, int):
-            raise ParseError("an offset must be an integer", self.at(name))
-        return Symbol(str(name), added)
+    def symbol(self, name: Token, *offsets: Any) -> Symbol:
+        return Symbol(str(name), sum(cast(int, self.scalar(each)) for each in offsets))
 
     def number(self, token: Token) -> int | float | FloatBits:
         text = token.lower().removesuffix("u")

@@ -19,6 +19,8 @@ class Symbol:
     offset: int = 0
     negated: bool = False
     generic: bool = False
+    shift: int = 0
+    """In an initializer that takes one byte of an address, the bits below that byte."""
 
 
 @frozen

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing
 
 import numpy as np
@@ -88,7 +88,9 @@ class Runner:
         with ThreadPoolExecutor(len(launch.machines)) as pool, closing(Meter(name, total)) as meter:
             try:
                 jobs = [pool.submit(self._drive, machine) for machine in launch.machines]
-                while wait(jobs, POLL_SECONDS).not_done:
+                while (state := wait(jobs, POLL_SECONDS, FIRST_EXCEPTION)).not_done:
+                    if any(job.exception() for job in state.done):
+                        break
                     meter.update(sum(machine.finished_clusters for machine in launch.machines))
             finally:
                 self.stopping.set()

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-import re
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mmair.errors import ArgumentError, KernelWarning, ParseError, TargetError
-from mmair.isa.targets import MAX_CLUSTER, MAX_THREADS, TARGETS, Target
+from mmair.errors import ArgumentError, KernelWarning, ParseError
+from mmair.isa.targets import MAX_CLUSTER, MAX_THREADS, Target
+from mmair.sim.cards import card_for
 from mmair.sim.decode import decode
 from mmair.sim.decode.types import TYPES
 from mmair.sim.memory import (
@@ -35,17 +35,6 @@ if TYPE_CHECKING:
 
 STEP_LIMIT = 10_000_000
 MAX_CLUSTERS = 2**31 - 2**10
-
-
-def _number(name: str) -> int:
-    found = re.fullmatch(r"(?:sm|compute)?_?(\d+)[af]?", name.strip().lower())
-    return int(found[1]) if found else _number(Target.named(name).name)
-
-
-def _card_like(name: str) -> Target:
-    """The known card that computes as this one does: sm_87 as sm_86, sm_103 as sm_100."""
-    older = [target for target in TARGETS.values() if _number(target.name) <= _number(name)]
-    return older[-1] if older else next(iter(TARGETS.values()))
 
 
 def _dim3(sides: Sequence[int], what: str) -> Dim3:
@@ -98,7 +87,7 @@ class Simulator:
         from mmair.sim.launch import Launch, Shape
         from mmair.sim.runner import Runner
 
-        target = self._card(card)
+        target = card_for(self.module.target, card)
         cluster = _dim3(cluster or self.entry.cluster or (1,), "cluster")
         shape = Shape(_dim3(grid, "grid"), _dim3(block, "block"), cluster, shared)
         self._check_threads(shape.block)
@@ -123,18 +112,6 @@ class Simulator:
         for warning in report.warnings:
             warnings.warn(warning, KernelWarning, stacklevel=2)
         return report
-
-    def _card(self, card: str | Target | None) -> Target:
-        written = self.module.target
-        name = str(card or written)
-        fits = (
-            _number(name) == _number(written)
-            if written.endswith("a")
-            else _number(name) >= _number(written)
-        )
-        if not fits:
-            raise TargetError(f"{name} cannot run PTX that was written for {written}")
-        return _card_like(name)
 
     def _check_threads(self, block: Dim3) -> None:
         entry = self.entry
@@ -204,4 +181,5 @@ class Simulator:
                 f"an initial value of '{variable.name}' is not a .{variable.type}",
                 variable.location,
             )
+        bits >>= value.shift if isinstance(value, Symbol) else 0
         return (bits % (1 << type.bits)).to_bytes(type.bits // 8, "little")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum, auto
 
-from mmair.sim.native import I32, U8, U16, U32, Doubles, Lanes, Pointer, Struct, Words
+from mmair.sim.native import I8, I32, U8, U16, U32, Doubles, Lanes, Pointer, Struct, Words
 from mmair.sim.program import Op
 
 Clock = Pointer[Words]
@@ -81,6 +81,9 @@ class Record(Struct):
     bytes: U16
     thread: U16
     """In the cluster: the first thread of the warp, or the one that issued a bulk load."""
+    unit: U8
+    origin: I8
+    """Where lanes in a row wrote `unit` bytes each, byte n belongs to lane `origin + n // unit`."""
     queue: U8
     strong: bool
     writes: bool

@@ -178,6 +178,22 @@ def test_conflicting_writes():
     assert_says(fault(kernel("st.global.b32 [%out], %t;")), "lane 1", "lane 0")
 
 
+def test_neighbouring_writes_are_told_apart():
+    body = """mad.wide.u32 %d0, %t, 2, %out; st.global.b16 [%d0], %t; setp.eq.u32 %p0, %t, 13;
+        @%p0 ld.global.u8 %r0, [%d0+{}];"""
+    assert not run(kernel(body.format(1)), np.zeros(32, np.uint16)).warnings
+    assert_says(fault(kernel(body.format(2))), "byte 28 of out", "lane 13", "warp 0, lane 14\n")
+
+
+def test_a_full_record_of_accesses_is_a_warning(monkeypatch):
+    monkeypatch.setattr("mmair.sim.launch.GLOBAL_RECORDS", 3000)
+    body = """mov.u32 %r0, %ctaid.x; mad.lo.u32 %r0, %t, 256, %r0;
+        mad.wide.u32 %d0, %r0, 1, %out; st.global.u8 [%d0], 7;"""
+    out = np.zeros(32 * 256, np.uint8)
+    assert_says(*run(kernel(body), out, grid=(256,)).warnings, "later races may be missed")
+    assert set(out) == {7}
+
+
 def test_equal_writes_are_a_warning():
     memory = sim.Memory()
     out = memory.map(np.zeros(4, np.uint8), "out").to_bytes(8, "little")

@@ -87,6 +87,14 @@ def test_a_bad_instruction_is_a_located_error(line, error, words):
     assert caught.value.location.line == 2
 
 
+@pytest.mark.parametrize(
+    "declaration", [".local .b8 x[0x100000];", ".global .b8 x[0x10000000000];"]
+)
+def test_a_huge_variable_is_refused(declaration):
+    with pytest.raises(TargetError, match=r"at most|too large"):
+        run(kernel(declaration), None)
+
+
 def test_mangled_text_never_escapes_as_another_exception():
     random, refused = np.random.default_rng(4), 0
     tokens = [

@@ -99,9 +99,10 @@ def test_arithmetic_is_correctly_rounded(name, mode, type):
     operands = ", ".join("dabc"[: len(inputs) + 1])
     expected = [operate(name, row, type, mode) for row in zip(*inputs)]
     assert_same(compute(f"{name}.{mode}.{type} {operands}", *inputs), expected, type)
-    if type in FLOATS[:2]:
+    if type != "f64" and name != "div":
         packed = compute(
-            f"{name}.rn.{type}x2 {operands}", *(each.view(np.uint32) for each in inputs)
+            f"{name}.{mode}.{type}x2 {operands}",
+            *(each.view(f"u{2 * each.itemsize}") for each in inputs),
         )
         assert_same(packed, expected, type)
 

@@ -169,6 +169,17 @@ def test_state_spaces_and_generic_addresses():
         np.testing.assert_array_equal(out, 163 + 32 * earlier_runs - 2 * LANES)
 
 
+def test_initializers_and_constant_expressions():
+    pointer = ", ".join(f"{255 << 8 * n:#x}(generic(grid) + 12)" for n in range(8))
+    outside = f""".global .s32 grid[][3] = {{{{1}}, {{-4, 5, 1 << 3}}}};
+        .global .align 8 .b8 packed[8] = {{{pointer}}};"""
+    body = """ld.global.u64 %d1, [packed]; ld.s32 %r1, [%d1 + 3*4 - 4];
+        mad.lo.s32 %r0, %r1, (2 + 3) * -(~9), 0b11;"""
+    out = np.zeros(32, np.int32)
+    run(kernel(body + STORE, outside=outside), out)
+    assert set(out) == {8 * 5 * 10 + 3}
+
+
 def test_special_registers():
     names = [
         "%tid.y",

@@ -9,7 +9,8 @@ from typing import Any, NoReturn, cast
 from attrs import Factory, define, frozen
 
 from mmair.errors import ParseError, TargetError, listing
-from mmair.isa.targets import TARGETS, WARP, Feature
+from mmair.isa.targets import WARP, Feature
+from mmair.sim.cards import nearest_target
 from mmair.sim.decode.registers import SPECIALS, Registers
 from mmair.sim.decode.types import B64, PRED, TYPES, U64, Type
 from mmair.sim.memory import SPACE_STARTS
@@ -169,8 +170,8 @@ class Context:
         raise TargetError(f"the simulator does not know {what}", self.instruction.location)
 
     def require(self, feature: Feature) -> None:
-        target = TARGETS.get(self.program.module.target)
-        if target and feature not in target:
+        target = self.program.module.target
+        if feature not in nearest_target(target):
             raise TargetError(
                 f"{target} has no {feature.description}; that needs {listing(feature.targets)}",
                 self.instruction.location,

@@ -22,6 +22,7 @@ from mmair.sim.program import (
 )
 
 ROUNDINGS = "rn rz rm rp"
+ARITHMETIC_TYPES = f"{FLOATS} f32x2"
 _SOURCES = {"fma": 3, "mad": 3, **dict.fromkeys(("add", "sub", "mul", "div", "min", "max"), 2)}
 _ORDERED = {
     "eq": EQUAL,
@@ -60,7 +61,7 @@ def _number(context: Context, type: Type, value: float) -> int:
 
 @decodes("fma rcp sqrt rsqrt ex2 lg2 sin cos tanh")
 def float_arithmetic(context: Context) -> None:
-    name, type = context.name, context.type(FLOATS)
+    name, type = context.name, context.type(ARITHMETIC_TYPES)
     count = _SOURCES.get(name, 1)
     extremum = name in ("min", "max")
     result, *given = context.operands(1 + count, 4 if extremum else None)

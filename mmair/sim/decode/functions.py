@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from mmair.errors import ParseError
+from mmair.errors import ParseError, TargetError
 from mmair.sim.decode.context import SPACES, Context, Declared, Placed, Program, Target, decodes
 from mmair.sim.decode.moves import emit_load, emit_store
 from mmair.sim.decode.types import B32, B64, TYPES, U32, U64
@@ -30,6 +30,8 @@ from mmair.sim.ptx import (
 SLOT = 16
 RECURSION_BYTES = 32 * 1024
 """The stack of a thread that can recurse."""
+MAX_LOCAL_BYTES = 512 * 1024
+MAX_VARIABLE_BYTES = 2**31
 HOST_FUNCTIONS = {"vprintf": 2, "__assertfail": 5}
 """With their numbers of arguments."""
 
@@ -62,6 +64,10 @@ def _place_variables(program: Program, variables: list[Variable]) -> dict[int, P
     ):
         members = [each for each in variables if each.space == space and each.size]
         offsets, size = lay_out(members)
+        if size > MAX_VARIABLE_BYTES:
+            raise TargetError(
+                f"the .{space} variables are too large: {size} bytes", members[-1].location
+            )
         for each, offset in zip(members, offsets):
             placed[id(each)] = Placed(each, SPACES[space], start + offset)
         if space == "shared":
@@ -110,6 +116,9 @@ class _Body:
             )
             context.frame_bytes += SLOT * (count // 2 + 1)
         program.local_bytes += RECURSION_BYTES * recurses + context.frame_bytes
+        if program.local_bytes > MAX_LOCAL_BYTES:
+            message = f"a thread has at most {MAX_LOCAL_BYTES} bytes of local memory"
+            raise TargetError(message, function.location)
         if is_kernel:
             for variable, offset in zip(function.params, lay_out(function.params)[0]):
                 context.names[variable.name] = Placed(variable, Space.PARAM, offset)
@@ -286,7 +295,8 @@ def call(context: Context) -> None:
     results = operands.pop(0) if isinstance(operands[0], tuple) else ()
     if not operands or not isinstance(callee := operands.pop(0), Symbol):
         context.refuse("'call' needs a function or a register")
-    arguments = operands[0] if operands and isinstance(operands[0], tuple) else ()
+    given = operands[0] if operands and not isinstance(operands[0], Symbol) else ()
+    arguments = given if isinstance(given, tuple) else (given,)
     declared = context.program.module.functions.get(callee.name)
     if declared and not declared.body:
         if callee.name not in HOST_FUNCTIONS:

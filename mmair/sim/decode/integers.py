@@ -5,12 +5,11 @@ from __future__ import annotations
 from mmair.isa.elements import Element
 from mmair.isa.targets import Feature
 from mmair.sim.decode.context import Context, decodes
-from mmair.sim.decode.floats import float_arithmetic
+from mmair.sim.decode.floats import ARITHMETIC_TYPES, float_arithmetic
 from mmair.sim.decode.types import (
     B32,
     B64,
     BITS,
-    FLOATS,
     INTEGERS,
     PRED,
     S32,
@@ -81,7 +80,7 @@ def _add(context: Context, kind: Int, type: Type, d: int, a: int, b: int, carrie
 
 @decodes("add sub addc subc mul mad madc div rem min max abs neg")
 def arithmetic(context: Context) -> None:
-    if set(context.words) & set(FLOATS.split()):
+    if set(context.words) & set(ARITHMETIC_TYPES.split()):
         return float_arithmetic(context)
     name = context.name
     if name.startswith(("mul", "mad")):

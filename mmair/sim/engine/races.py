@@ -6,13 +6,14 @@ from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import WARP, WARPGROUP
 from mmair.sim.engine.clocks import view
 from mmair.sim.engine.jit import inline, routine
-from mmair.sim.engine.simd import as_i32, cast_to, each, fetch_add, first
-from mmair.sim.engine.warps import complain
+from mmair.sim.engine.simd import as_i32, cast_to, each, fetch_add, first, leading_zeros, popcount
+from mmair.sim.engine.warps import complain, ones
 from mmair.sim.program import THREAD_QUEUES, Op, Queue
 from mmair.sim.state import RECORD_BATCH, Access, Block, Chunk, Pool, Problem, Record, Warp
 
 WARPGROUP_WARPS = WARPGROUP // WARP
 WARPGROUP_MASK = (1 << WARPGROUP_WARPS) - 1
+WHOLE_CHUNK = (1 << CHUNK) - 1
 as_record = cast_to(Record)
 """A record starts with its link, so the head of a list can pass for the record before it."""
 
@@ -42,14 +43,24 @@ def by_lane(access: Access, lane: int) -> None:
 
 
 @inline
-def _unordered(access: Access, record: Record, group: int) -> int:
-    """The lanes of a record that may not be over, going by one of their clock groups."""
+def _owners(record: Record, bytes: int) -> int:
+    """The lanes of a record that touched some of its bytes."""
+    if not record.unit:
+        return record.lanes
+    low, high = first(bytes) // record.unit, (63 - leading_zeros(bytes)) // record.unit
+    return ones(high - low + 1) << record.origin + low
+
+
+@inline
+def _unordered(access: Access, record: Record, bytes: int, group: int) -> int:
+    """Those of the owners that may not be done, going by one of their clock groups."""
+    lanes = _owners(record, bytes)
     warp = access.warp
     machine = warp.machine
     if record.cluster != machine.cluster:
         ordered = machine.published[record.cluster] and access.clock[machine.outside_group][0]
-        return 0 if ordered else record.lanes
-    late: int = record.lanes & (access.clock[group] < record.time)
+        return 0 if ordered else lanes
+    late: int = lanes & (access.clock[group] < record.time)
     if late >> access.lane & 1 and not access.collective:
         queue = group - warp.index * THREAD_QUEUES
         own = as_i32(warp.own + queue)
@@ -76,13 +87,14 @@ def _accuse(access: Access, record: Record, lanes: int, problem: int, address: i
 def _conflict(access: Access, record: Record, bytes: int) -> None:
     """Reports an unordered pair, as a warning if it is one that working kernels rely on."""
     warp = access.warp
-    late = _unordered(access, record, record.group)
+    late = _unordered(access, record, bytes, record.group)
     problem = Problem.RACE
     if not late:
         # Triton may sink the fence for a TMA store below the barriers of its own clean-up code.
         sunk = record.time < warp.machine.warps[record.thread // WARP].earlier_barrier
         fenced = warp.own[Queue.FENCED][access.lane] >= warp.last_barrier
-        problem, late = Problem.LATE_PROXY_FENCE if sunk and fenced else Problem.PROXY, record.lanes
+        problem = Problem.LATE_PROXY_FENCE if sunk and fenced else Problem.PROXY
+        late = _owners(record, bytes)
     elif access.invalidates and record.strong:
         # cuda::pipeline lets one lane invalidate for a warp that it has only matched with.
         problem = Problem.EARLY_INVAL
@@ -106,7 +118,7 @@ def _check(access: Access, pool: Pool, index: int, bytes: int) -> None:
         record = pool.records[index]
         if record.bytes & bytes and not (record.strong and access.strong):
             fenced = access.needs_proxy_fence and record.queue == Queue.THREAD
-            if _unordered(access, record, record.group + fenced):
+            if _unordered(access, record, record.bytes & bytes, record.group + fenced):
                 _conflict(access, record, record.bytes & bytes)
         index = record.next
 
@@ -118,9 +130,11 @@ def _allocate(pool: Pool) -> int:
         pool.free = pool.records[index].next
         return index
     if pool.next % RECORD_BATCH == 0:
-        if (pool.batches[0] + 1) * RECORD_BATCH >= pool.capacity:
+        batch = fetch_add(pool.batches, 1) + 1
+        if (batch + 1) * RECORD_BATCH > pool.capacity:
+            fetch_add(pool.batches, -1)
             return 0
-        pool.next = (fetch_add(pool.batches, 1) + 1) * RECORD_BATCH
+        pool.next = batch * RECORD_BATCH
     pool.next += 1
     return pool.next - 1
 
@@ -149,6 +163,13 @@ def _prune(access: Access, pool: Pool, link: Record, bytes: int, everything: boo
             pool.free = index
 
 
+@inline
+def _same_op(access: Access, record: Record) -> bool:
+    warp = access.warp
+    same_moment = record.time == access.time and record.cluster == warp.machine.cluster
+    return same_moment and record.pc == warp.pc and record.group == access.group
+
+
 @routine
 def touch(access: Access, pool: Pool, chunk: Chunk, bytes: int) -> None:
     """Checks an access to some bytes of a chunk against those before it, and records it."""
@@ -161,20 +182,21 @@ def touch(access: Access, pool: Pool, chunk: Chunk, bytes: int) -> None:
     replaces = access.writes and not access.strong
     if access.writes:
         _check(access, pool, chunk.reads, bytes)
+    unit = origin = 0
     if replaces:
         _prune(access, pool, reads, bytes, True)
-    elif head.next:
-        last = pool.records[head.next]
-        same_moment = last.time == access.time and last.cluster == warp.machine.cluster
-        if (
-            same_moment
-            and last.pc == warp.pc
-            and last.group == access.group
-            and last.bytes == bytes
-        ):
-            last.lanes |= access.lanes
-            return
-    _prune(access, pool, head, bytes, replaces)
+        _prune(access, pool, writes, bytes, True)
+        if access.queue == Queue.THREAD and bytes != WHOLE_CHUNK:
+            unit = popcount(bytes)
+            origin = access.lane - first(bytes) // unit
+    last = pool.records[head.next]
+    fits = last.unit == unit and last.origin == origin and (unit != 0 or last.bytes == bytes)
+    if head.next and fits and _same_op(access, last):
+        last.lanes |= access.lanes
+        last.bytes |= bytes
+        return
+    if not replaces:
+        _prune(access, pool, head, bytes, False)
     index = _allocate(pool)
     if not index:
         complain(warp, Problem.HISTORY_FULL, access.lane, access.address, 0)
@@ -189,6 +211,8 @@ def touch(access: Access, pool: Pool, chunk: Chunk, bytes: int) -> None:
     record.group = access.group
     record.bytes = bytes
     record.thread = warp.index * WARP + (access.lane if access.queue == Queue.MBARRIER else 0)
+    record.unit = unit
+    record.origin = origin
     record.queue = access.queue
     record.strong = access.strong
     record.writes = access.writes
@@ -211,7 +235,7 @@ def check_departure(access: Access, block: Block, start: int) -> None:
             index = record.next
             visitor = machine.warps[record.thread // WARP].block.rank != block.rank
             if record.queue != Queue.WGMMA and (visitor or record.queue != Queue.THREAD):
-                late = _unordered(access, record, record.group)
+                late = _unordered(access, record, record.bytes, record.group)
                 if late:
                     copy = record.queue == Queue.COPY
                     problem = Problem.COPY_AT_EXIT if copy else Problem.IN_FLIGHT_AT_EXIT

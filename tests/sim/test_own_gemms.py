@@ -1,0 +1,112 @@
+"""mmair's GEMMs draw no warning, and each barrier, wait and fence in them is missed when gone."""
+
+import re
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+import pytest
+
+import mmair
+from tests import reference
+
+EXAMPLES = reference.DATA.parents[1] / "examples"
+SYNCHRONIZATION = re.compile(
+    r"\b(?:bar\.|barrier\.|fence\.|membar|mbarrier\.(?:arrive|try_wait|test_wait)"
+    r"|(?:cp\.async(?:\.bulk)?|wgmma)\.(?:commit_group|wait_group|wait_all|fence))[^;\n]*;"
+)
+pytestmark = pytest.mark.filterwarnings("ignore::mmair.errors.KernelWarning")
+
+
+class Gemm(NamedTuple):
+    """`source` is a precision or an example. The size takes each ring round more than once."""
+
+    source: str
+    arch: str
+    size: tuple[int, int, int]
+    options: tuple = ()
+    spare: tuple[str, ...] = ()
+    """What can go unnoticed, because another instruction does its job; see the manual."""
+
+    def compile(self):
+        if self.source.startswith("gemm"):
+            return mmair.compile(mmair.load(EXAMPLES / f"{self.source}.mmair"), arch=self.arch)
+        return mmair.compile(
+            mmair.gemm(self.source, self.arch, **dict(self.options)), arch=self.arch
+        )
+
+    def run(self, kernel):
+        (m, n, k), random = self.size, np.random.default_rng(0)
+        dtype, is_example = "f4" if self.source == "f32" else "f2", self.source.startswith("gemm")
+        a, b = (
+            random.integers(-2, 3, (m, k)).astype("f4"),
+            random.integers(-2, 3, (n, k)).astype("f4").T,
+        )
+        d = np.zeros((m, n), "f4" if is_example else dtype)
+        # One cluster takes all of a persistent kernel's tiles.
+        launch = {"grid": (2, 1, 1)} if self.arch == "sm_90a" and not is_example else {}
+        report = kernel(a.astype(dtype), b.astype(dtype), d, device="sim", **launch)
+        return report, np.array_equal(d, a @ b)
+
+
+PING_PONG = (("ping_pong", True), ("tile", (64, 128, 64)), ("stages", 3), ("cluster", 2))
+GEMMS = [
+    Gemm("f32", "sm_61", (128, 128, 64)),
+    Gemm("f16", "sm_75", (128, 128, 256), spare=("bar.sync",)),
+    Gemm("f16", "sm_80", (128, 128, 256)),
+    Gemm("f16", "sm_90a", (256, 512, 320), spare=("fence.mbarrier_init",)),
+    Gemm(
+        "f16",
+        "sm_90a",
+        (128, 640, 256),
+        PING_PONG,
+        ("fence.mbarrier_init", "wgmma.fence", "wgmma.fence"),
+    ),
+    Gemm("gemm_sm80", "sm_80", (128, 128, 256)),
+    Gemm("gemm_sm90", "sm_90a", (128, 256, 384)),
+    Gemm("gemm_sm90", "sm_100a", (128, 256, 384)),
+    Gemm("gemm_portable", "sm_80", (128, 128, 256)),
+]
+each_gemm = pytest.mark.parametrize("gemm", GEMMS, ids=lambda gemm: f"{gemm.source}-{gemm.arch}")
+
+
+@each_gemm
+def test_no_warning_and_no_bank_conflict(gemm):
+    report, is_right = gemm.run(gemm.compile())
+    assert (is_right, report.warnings, report.bank_conflicts) == (True, (), 0)
+
+
+@each_gemm
+def test_every_barrier_wait_and_fence_is_missed(gemm):
+    kernel, unnoticed = gemm.compile(), []
+    found = list(SYNCHRONIZATION.finditer(kernel.ptx))
+    for each in found:
+        wait = re.match(r"mbarrier\.\w+_wait\S*\s+(\S+),", each[0])
+        # `pmevent` does nothing, and can keep the instruction's guard.
+        stand_in = f"mov.pred {wait[1]}, 1;" if wait else "pmevent 0;"
+        text = kernel.ptx[: each.start()] + stand_in + kernel.ptx[each.end() :]
+        try:
+            if not gemm.run(mmair.Kernel(attrs.evolve(kernel.program, ptx=text)))[0].warnings:
+                unnoticed.append(".".join(each[0].split()[0].split(".")[:2]))
+        except mmair.KernelFault:
+            pass
+    assert len(found) > len(gemm.spare)
+    for allowed in gemm.spare:
+        if allowed in unnoticed:
+            unnoticed.remove(allowed)
+    assert unnoticed == []
+
+
+def test_a_fragment_prints_as_a_matrix_and_an_assertion_leads_to_its_line():
+    module = mmair.parse("""
+        kernel @show(%A: gmem<16x8xf32, row>, %n: s32) {threads = 32} {
+          %a = tile.load %A : frag<acc, 16x8xf32>
+          gpu.print "{}", %a
+          %ok = arith.cmp.lt %n, 5
+          gpu.assert "n must be small", %ok
+        }""")
+    kernel, a = mmair.compile(module, arch="sm_80"), np.arange(128, dtype="f4").reshape(16, 8)
+    rows = [re.findall(r"[\d.]+", line) for line in kernel(a, 4, device="sim").output.splitlines()]
+    np.testing.assert_array_equal(np.array(rows[1:], "f4"), a)
+    with pytest.raises(mmair.KernelFault, match=r"assertion failed at .*:6: n must be small"):
+        kernel(a, 5, device="sim")

@@ -216,13 +216,14 @@ class Queue(IntEnum):
     """What carries out an access. Each thread has its own clock for those before `WGMMA`."""
 
     THREAD = 0
-    FENCED = 1
+    FENCED_SHARED = auto()
     """The thread's accesses, once a proxy fence has shown them to wgmma and TMA."""
-    COPY = 2
-    BULK_READ = 3
-    BULK_WRITE = 4
-    WGMMA = 5
-    MBARRIER = 6
+    FENCED_GLOBAL = auto()
+    COPY = auto()
+    BULK_READ = auto()
+    BULK_WRITE = auto()
+    WGMMA = auto()
+    MBARRIER = auto()
 
 
 THREAD_QUEUES = int(Queue.WGMMA)

@@ -280,7 +280,8 @@ class Access(Struct):
     strong: bool
     collective: bool
     """Other lanes see the data, so the lane's own program order does not count."""
-    needs_proxy_fence: bool
+    fence: int
+    """For a read by wgmma or TMA, the queue that ordinary writes must have got to; else 0."""
     invalidates: bool
     undefined: int
     """Non-zero once a read has met holes. For a write, where its holes came from."""

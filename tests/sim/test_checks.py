@@ -153,6 +153,18 @@ def test_one_lanes_arrival_does_not_speak_for_its_warp():
     assert_says(fault(right.replace("bar.sync 0;", ""), block=(64,)), "data race", "mbarrier.init")
 
 
+@pytest.mark.parametrize("space", ["", ".global", ".shared::cta"])
+def test_a_proxy_fence_covers_the_space_that_it_names(space):
+    text = kernel(f"""st.global.b32 [%out], 1; mbarrier.init.shared.b64 [%s+16], 1;
+        fence.proxy.async{space}; mbarrier.arrive.expect_tx.shared.b64 _, [%s+16], 16;
+        cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%s], [%out], 16, [%s+16];
+        again: mbarrier.try_wait.parity.shared.b64 %p0, [%s+16], 0; @!%p0 bra again;""")
+    if "shared" in space:
+        assert_says(fault(text, block=(1,)), "byte 0 of out", "no proxy fence")
+    else:
+        assert not run(text, np.zeros(4, "u4"), block=(1,), shared=24).warnings
+
+
 def test_faults_lead_to_the_source_line(tmp_path):
     source = tmp_path / "mine.mmair"
     source.write_text("kernel\n  write it\n  read it\n")

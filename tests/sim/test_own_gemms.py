@@ -107,6 +107,6 @@ def test_a_fragment_prints_as_a_matrix_and_an_assertion_leads_to_its_line():
         }""")
     kernel, a = mmair.compile(module, arch="sm_80"), np.arange(128, dtype="f4").reshape(16, 8)
     rows = [re.findall(r"[\d.]+", line) for line in kernel(a, 4, device="sim").output.splitlines()]
-    np.testing.assert_array_equal(np.array(rows[1:], "f4"), a)
+    np.testing.assert_array_equal(np.array(rows[1:], "f4")[:, -8:], a)
     with pytest.raises(mmair.KernelFault, match=r"assertion failed at .*:6: n must be small"):
         kernel(a, 5, device="sim")

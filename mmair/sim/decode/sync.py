@@ -25,6 +25,7 @@ from mmair.sim.program import (
     Mbar,
     Needs,
     Order,
+    Queue,
     Space,
 )
 from mmair.sim.ptx import Operand
@@ -95,10 +96,13 @@ def proxy_fence(context: Context) -> None:
     )
     if proxy != "alias":
         context.require(Feature.PROXY_FENCE)
-    if proxy.startswith("async") and space is not Space.GLOBAL:
-        context.emit(Handler.ORDER, kind=Order.PROXY_FENCE)
-    else:
+    if not proxy.startswith("async"):
         context.emit(Handler.CONTROL, kind=Control.NOTHING)
+        return
+    if space is not Space.GLOBAL:
+        context.emit(Handler.ORDER, kind=Order.PROXY_FENCE, queue=Queue.FENCED_SHARED)
+    if space in (Space.GLOBAL, Space.GENERIC):
+        context.emit(Handler.ORDER, kind=Order.PROXY_FENCE, queue=Queue.FENCED_GLOBAL)
 
 
 @decodes("nanosleep")

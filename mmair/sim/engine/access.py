@@ -145,9 +145,7 @@ def transfer(access: Access, address: int, size: int, staged: Pointer[U8]) -> bo
                 lock = as_i32(chunk) + 2
                 while exchange(lock, 1):
                     pass
-                proxy, access.needs_proxy_fence = access.needs_proxy_fence, False
                 touch(access, machine.global_pool, chunk, bytes)
-                access.needs_proxy_fence = proxy
                 exchange(lock, 0)
     if problem != Problem.NONE:
         refuse(

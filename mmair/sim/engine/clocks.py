@@ -125,7 +125,7 @@ def order(warp: Warp, op: Op) -> None:
             acquire(warp, lanes & warp.observed, machine.flags)
             warp.observed &= ~lanes
     elif op.kind == Order.PROXY_FENCE:
-        raise_to(warp.own, Queue.FENCED, lanes, warp.now)
+        raise_to(warp.own, op.queue, lanes, warp.now)
         tick(warp)
     elif op.kind == Order.COMMIT:
         for age in range(machine.commit_depth - 1, 0, -1):

@@ -191,7 +191,8 @@ def _copy_once(warp: Warp, op: Op, lane: int, target: int, source: int, signal: 
             access.queue = Queue.MBARRIER
             access.group = machine.mbarrier_group + index // WARP
             access.lanes, access.time = 1 << index % WARP, barrier.time + 1
-    reading.needs_proxy_fence, reading.strong = True, False
+    reading.fence = Queue.FENCED_GLOBAL if op.source_space == Space.GLOBAL else Queue.FENCED_SHARED
+    reading.strong = False
     writing.undefined = warp.pc + 1
     machine.addresses[0] = 0
     if op.rows:

@@ -29,7 +29,7 @@ def begin(access: Access, warp: Warp, op: Op, space: int, queue: int) -> None:
     access.time = warp.now
     access.strong = op.strong
     access.collective = False
-    access.needs_proxy_fence = False
+    access.fence = 0
     access.invalidates = False
     access.undefined = 0
 
@@ -92,7 +92,7 @@ def _conflict(access: Access, record: Record, bytes: int) -> None:
     if not late:
         # Triton may sink the fence for a TMA store below the barriers of its own clean-up code.
         sunk = record.time < warp.machine.warps[record.thread // WARP].earlier_barrier
-        fenced = warp.own[Queue.FENCED][access.lane] >= warp.last_barrier
+        fenced = warp.own[access.fence][access.lane] >= warp.last_barrier
         problem = Problem.LATE_PROXY_FENCE if sunk and fenced else Problem.PROXY
         late = _owners(record, bytes)
     elif access.invalidates and record.strong:
@@ -117,7 +117,7 @@ def _check(access: Access, pool: Pool, index: int, bytes: int) -> None:
     while index:
         record = pool.records[index]
         if record.bytes & bytes and not (record.strong and access.strong):
-            fenced = access.needs_proxy_fence and record.queue == Queue.THREAD
+            fenced = access.fence if record.queue == Queue.THREAD else 0
             if _unordered(access, record, record.bytes & bytes, record.group + fenced):
                 _conflict(access, record, record.bytes & bytes)
         index = record.next

@@ -115,7 +115,7 @@ def _begin_reading(warp: Warp, op: Op, warps: int) -> None:
     access.group = machine.wgmma_group + warp.block.rank
     access.lanes, access.lane = (1 << warps) - 1 << warp.number, 0
     access.time = warp.wgmma_commits + 1
-    access.collective = access.needs_proxy_fence = True
+    access.collective, access.fence = True, Queue.FENCED_SHARED
     access.clock = common_knowledge(warp, warps)
 
 

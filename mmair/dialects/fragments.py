@@ -105,7 +105,11 @@ class Fragment(Numeric):
     def with_element(self, element: Element) -> Fragment:
         converted = Fragment(element, self.role, self.shape, self.warpgroup)
         if converted.atom != self.atom:
-            raise VerifyError(f"{self} and {converted} give their elements to different lanes")
+            cure = "; an accumulator, as tile.as.acc gives, can change width"
+            raise VerifyError(
+                f"{self} and {converted} give their elements to different lanes"
+                + cure * (self.role is Role.A)
+            )
         return converted
 
     def with_shape(self, rows: int, columns: int) -> Fragment:

@@ -252,7 +252,8 @@ class Broadcast(Pure):
 class Transfer(Collective):
     """Moves a fragment to or from the window at a view's origin.
 
-    `plain` keeps to ordinary loads and stores.
+    `plain` keeps to ordinary loads and stores. What is added to the origin at run time must keep
+    the alignment of the view's lines.
     """
 
     plain = flag("plain")
@@ -332,6 +333,7 @@ class Copy(Operation):
     Outside the global array it reads zeros and writes nothing. The block's threads share the work,
     or each aligned group of `threads` does. With `async`, a copy into shared memory is done only
     after `tile.copy.commit` and `tile.copy.wait`. Other threads see it after a barrier.
+    The origin must keep the alignment that both views have.
     """
 
     asynchronous = flag("async")

@@ -380,5 +380,7 @@ def check_window(view: Value, shape: Sequence[int], align: int = 1, line_step: i
             window = "x".join(map(str, shape))
             raise VerifyError(f"{window} elements from {origin} on axis {axis} overrun {memory}")
         step = max(align * 8 // memory.storage_bits, 1)
-        if origin % (step := step if axis == memory.contiguous_axis else line_step):
-            raise VerifyError(f"the origin on axis {axis} must be a multiple of {step}: {origin}")
+        # What is added at run time is taken to be aligned, so the literals must be too.
+        fixed = place.fixed_part(axis)
+        if fixed % (step := step if axis == memory.contiguous_axis else line_step):
+            raise VerifyError(f"the origin on axis {axis} must be a multiple of {step}: {fixed}")

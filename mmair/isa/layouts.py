@@ -42,6 +42,11 @@ class Atom:
         last_row, last_column = _combine(self.thread_steps + self.slot_steps, -1)
         return last_row + 1, last_column + 1
 
+    @property
+    def idle_thread_bits(self) -> int:
+        """The bits of a thread's number that make no difference to what it holds."""
+        return sum(1 << bit for bit, step in enumerate(self.thread_steps) if step == (0, 0))
+
     def origin(self, thread: int) -> Coordinate:
         """What this thread adds to the place of each slot."""
         return _combine(self.thread_steps, thread)

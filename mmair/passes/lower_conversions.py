@@ -55,7 +55,7 @@ def _elements(value: Expr) -> list[Expr]:
 
 def _finish(elements: Sequence[Expr], whole: Numeric) -> Expr:
     """Convert scalars to a value's elements, two at a time where a vector can hold two."""
-    if whole.length > 1 and whole.slot_bits >= 4:
+    if whole.length % 2 == 0 and whole.slot_bits >= 4:
         pair = Vector(elements[0].element, 2)
         elements = [_joined(two, pair) for two in zip(elements[::2], elements[1::2])]
     return _joined([each.to(whole.element) for each in elements], whole)

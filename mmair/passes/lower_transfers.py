@@ -126,16 +126,15 @@ def _load(op: ops.TileLoad, target: Target) -> Replacement:
 @LOWERINGS.on(ops.TileStore)
 def _store(op: ops.TileStore, target: Target) -> Replacement:
     view, value = Expr(op.view), Expr(op.value)
-    if move := _choose_matrix_move(op, StMatrixForm, value.type, target):
+    # Several lanes hold each element of a one-row or one-column accumulator. The first stores it.
+    idle = value.type.atom.idle_thread_bits
+    if not idle and (move := _choose_matrix_move(op, StMatrixForm, value.type, target)):
         part, modifiers = move
         for corner, piece in cut(value, part.shape).items():
             nv.stmatrix(view[corner], piece, **modifiers)
         return ()
     piece_type, accesses = _plain_accesses(view, value.type)
-    # Several lanes hold each element of a one-row or one-column accumulator. The first stores it.
-    steps = value.type.atom.thread_steps
-    repeating = sum(1 << bit for bit, step in enumerate(steps) if step == (0, 0))
-    with when(gpu.thread_id() & repeating == 0) if repeating else nullcontext():
+    with when(gpu.thread_id() & idle == 0) if idle else nullcontext():
         for piece, (place, mask) in zip(value.split(piece_type), accesses):
             gpu.store(place, piece, mask=mask)
     return ()

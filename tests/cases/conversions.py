@@ -153,6 +153,7 @@ PACKED = [
         for each in (*SMALL_FLOATS, E.s4, E.u4)
     ),
     conversion(Fragment(E.f32, "acc", (16, 16)), [*SMALL_FLOATS, E.tf32, E.s4]),
+    conversion(Fragment(E.f64, "acc", (24, 1)), [E.tf32, E.s32]),
     conversion(Vector(E.b1, 8), [E.f16, E.u8, E.e2m1]),
     conversion(Vector(E.bf16, 8), [E.b1, E.u4]),
     *(

@@ -9,6 +9,7 @@ CASES = [
     *copies.CP_ASYNC,
     *copies.TMA,
     *warpgroups.CASES,
+    *warpgroups.ROUNDING,
     *handles.TILES,
     *handles.WGMMAS,
 ]

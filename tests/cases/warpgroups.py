@@ -71,7 +71,16 @@ def _in_a_loop(a, b, c, trips):
 
 
 def wgmma(
-    types, n, swizzle=128, orders="row col", how="views", *, m=64, keeps_c=True, clamps=False
+    types,
+    n,
+    swizzle=128,
+    orders="row col",
+    how="views",
+    *,
+    m=64,
+    keeps_c=True,
+    clamps=False,
+    rounds=False,
 ):
     """`how` is views, descriptors, bits, registers, tile, tile-registers or loop."""
     (a, b, c), (a_order, b_order) = (Element[each] for each in types.split()), orders.split()
@@ -110,6 +119,8 @@ def wgmma(
             small_integers(rng, each.shape, each.element, each.order)
             for each in [*parameters.values()][:3]
         )
+        for operand in (lhs, rhs) if rounds else ():
+            operand[:] = rng.normal(size=operand.shape)
         if clamps:
             start = np.where(start < 0, -(2**31) + 20, 2**31 - 20).astype(np.int32)
         if not keeps_c and c.is_float:
@@ -122,9 +133,12 @@ def wgmma(
         for _, k in product(range(trips), range(0, depth, shape.k)):
             wanted = wanted + lhs[:, k : k + shape.k] @ rhs[k : k + shape.k]
             wanted = wanted.clip(-(2**31), 2**31 - 1)
-        np.testing.assert_array_equal(found, wanted)
+        # Each addition may be cut by a unit in the last place; Hopper's fp8 sums keep 13 bits.
+        cut = 2.0 ** -min(c.fraction_bits, 13 if a.bits == 8 else 23)
+        slack = rounds * depth * cut * (abs(lhs) @ abs(rhs) + 3)
+        np.testing.assert_array_equal(abs(found - wanted) <= slack, True)
 
-    notes = " ignoring C" * (not keeps_c) + " satfinite" * clamps
+    notes = " ignoring C" * (not keeps_c) + " satfinite" * clamps + " rounding" * rounds
     name = f"wgmma {shape} {types}, {orders}, swizzle {swizzle}, by {how}{notes}"
     return Case(name, build, arguments, check)
 
@@ -159,3 +173,5 @@ CASES = [
     wgmma("e4m3 e4m3 f32", 16, how="tile-registers", m=128),
     wgmma("f16 f16 f32", 64, how="loop"),
 ]
+ROUNDING = [wgmma(types, 16, rounds=True) for types in ("bf16 bf16 f32", "e4m3 e5m2 f32")]
+"""These differ from card to card in their last bits. All the others are exact."""

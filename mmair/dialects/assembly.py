@@ -19,7 +19,7 @@ class Register:
     name: str = ""
 
 
-@frozen
+@define
 class Address:
     """`[base + offset]`, or a tensor map with its coordinates."""
 

@@ -30,7 +30,7 @@ class Packing(StrEnum):
 
 
 @builtin.type("frag")
-@frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False, slots=False)
 class Fragment(Numeric):
     """`frag<acc, 64x64xf32>`, of role `a`, `b` or `acc`; add `warpgroup` for wgmma's layouts.
 
@@ -83,7 +83,7 @@ class Fragment(Numeric):
         parts += filter(None, ["warpgroup" * self.warpgroup, self.packing])
         return f"frag<{', '.join(parts)}>"
 
-    @property
+    @cached_property
     def slot_bits(self) -> int:
         return 8 if self.packing or self.element.bits == 6 else self.element.bits
 
@@ -98,7 +98,7 @@ class Fragment(Numeric):
     def layout(self) -> LaneLayout:
         return LaneLayout(self.atom, self.shape)
 
-    @property
+    @cached_property
     def length(self) -> int:
         return len(self.layout.slots)
 

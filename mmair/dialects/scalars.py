@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import ClassVar
 
 from attrs import frozen
@@ -54,30 +55,30 @@ class InRegisters(Type):
         return 1
 
 
-@frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False, slots=False)
 class Numeric(InRegisters):
     """Elements in registers, which arithmetic treats one by one."""
 
     description: ClassVar[str] = "a scalar, vector or fragment"
     element: Element
 
-    @property
+    @cached_property
     def length(self) -> int:
         """How many elements a thread holds."""
         return 1
 
-    @property
+    @cached_property
     def slot_bits(self) -> int:
         """The bits that one element takes up. Elements fill registers from the lowest bit."""
         return 8 if self.element.bits == 6 else self.element.bits
 
-    @property
+    @cached_property
     def register_bits(self) -> int:
         if self.element is Element.pred:
             return 1
         return 64 if self.slot_bits == 64 else 32 if self.length * self.slot_bits > 16 else 16
 
-    @property
+    @cached_property
     def register_count(self) -> int:
         return math.ceil(self.length * self.slot_bits / self.register_bits)
 
@@ -152,7 +153,7 @@ class Vector(Numeric):
     def __str__(self) -> str:
         return f"vec<{self.count}x{self.element}>"
 
-    @property
+    @cached_property
     def length(self) -> int:
         return self.count
 

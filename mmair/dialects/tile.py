@@ -58,7 +58,9 @@ class Zero(Pure, Emitted):
     def emit(self, out: Assembler) -> None:
         shaped = self.value.type
         assert isinstance(shaped, Numeric)
-        out.rename(self.value, [out.constant(shaped.register_bits, 0)] * shaped.register_count)
+        # A register each, so that a loop can take them over as its accumulators.
+        bits, count = shaped.register_bits, shaped.register_count
+        out.rename(self.value, [out.constant(bits, 0) for _ in range(count)])
 
 
 @tile.op("fill")

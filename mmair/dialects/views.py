@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from attrs import evolve, field, frozen
+from attrs import define, evolve, field, frozen
 
 from mmair.dialects.builtin import Indexable, Subscript
 from mmair.dialects.scalars import (
@@ -49,7 +49,7 @@ def _parse_setting(name: str, text: str) -> int | tuple[int, ...]:
     return tuple(map(int, sides)) if name == "box" else int(text)
 
 
-@frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False, slots=False)
 class View(Indexable):
     """A stack of matrices (or one vector) in memory, with an origin that subscripts move."""
 
@@ -112,20 +112,20 @@ class View(Indexable):
                 parts.append(f"{name}={'x'.join(map(str, value)) if name == 'box' else value}")
         return f"{self.keyword}<{', '.join(parts + ['padded'] * self.padded)}>"
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def stack_rank(self) -> int:
         """How many leading axes pick a matrix."""
         return max(self.rank - 2, 0)
 
-    @property
+    @cached_property
     def storage_bits(self) -> int:
         return 8 if self.padded else self.element.bits
 
-    @property
+    @cached_property
     def contiguous_axis(self) -> int | None:
         return None if self.order is Order.STRIDED else self.rank - 1 - (self.order is Order.COL)
 
@@ -153,7 +153,7 @@ class View(Indexable):
 
 
 @builtin.type("smem")
-@frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False, slots=False)
 class Shared(View):
     """`smem<2x128x64xf16, row, swizzle=128>`: shared memory.
 
@@ -185,16 +185,16 @@ class Shared(View):
             )
         return None
 
-    @property
+    @cached_property
     def line_length(self) -> int:
         """The elements along the contiguous axis."""
         return self.shape[-1 - (self.order is Order.COL)]
 
-    @property
+    @cached_property
     def lines(self) -> int:
         return math.prod(self.shape[-2:]) // self.line_length
 
-    @property
+    @cached_property
     def line_bytes(self) -> int:
         return (self.pitch or self.line_length) * self.storage_bits // 8
 
@@ -202,7 +202,7 @@ class Shared(View):
     def panel_bytes(self) -> int:
         return self.lines * self.swizzle
 
-    @property
+    @cached_property
     def matrix_bytes(self) -> int:
         return self.lines * self.line_bytes
 
@@ -222,7 +222,7 @@ class Shared(View):
 
 
 @builtin.type("gmem")
-@frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False, slots=False)
 class Global(View):
     """`gmem<MxKxf16, row, align=16>`: an array in global memory, with its extents and strides.
 
@@ -331,7 +331,7 @@ IN_SHARED, IN_GLOBAL, IN_MEMORY = (
 )
 
 
-@frozen
+@define
 class Place:
     """Where a view points: its array, the matrix picked from it, and the moves of the origin."""
 

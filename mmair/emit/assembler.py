@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from mmair.dialects.assembly import Address, Array, Emitted, PtxOperand, Register
 from mmair.dialects.builtin import Function, Return, Subscript
@@ -20,6 +21,7 @@ from mmair.isa.targets import PtxVersion, Target
 _MAX_OFFSET = 2**31
 
 
+@lru_cache(maxsize=4096)
 def _spell(number: Literal) -> str:
     assert isinstance(number.type, Scalar)
     element = number.type.element
@@ -91,8 +93,8 @@ class Listing:
             if isinstance(value, Literal):
                 assert isinstance(holder, Scalar)
                 return [self.constant(holder.register_bits, holder.element.encode(value.value))]
-            bits = holder.register_bits
-            found = self._registers[value] = [Register(bits) for _ in range(holder.register_count)]
+            widths = [holder.register_bits] * holder.register_count
+            found = self._registers[value] = [*map(Register, widths)]
         return found
 
     def rename(self, value: Value, registers: Sequence[Register]) -> None:
@@ -116,25 +118,26 @@ class Listing:
     def constant(self, bits: int, code: int) -> Register:
         register = Register(bits)
         template = f"mov.b{bits} %s, {code:#x};" if bits > 1 else f"mov.pred %s, {-code};"
-        self._append(Instruction(template, [register], [register], (), self.location, True))
+        self._block.steps.append(
+            Instruction(template, [register], [register], (), self.location, True)
+        )
         return register
-
-    def _append(self, instruction: Instruction) -> None:
-        self._block.steps.append(instruction)
 
     def _format(self, operand: PtxOperand, registers: list[Register]) -> str:
         """An operand's part of a template. The registers that it names are added to the list."""
-        if isinstance(operand, Value):
-            if isinstance(operand, Literal) and operand.type is not PRED:
-                return _spell(operand)
-            [operand] = self.registers(operand)
         if isinstance(operand, Register):
             registers.append(operand)
             return "%s"
+        if isinstance(operand, Value):
+            if isinstance(operand, Literal) and operand.type is not PRED:
+                return _spell(operand)
+            [register] = self.registers(operand)
+            registers.append(register)
+            return "%s"
         if isinstance(operand, Address):
-            text = self._format(operand.base, registers) + f"+{operand.offset}" * bool(
-                operand.offset
-            )
+            text = self._format(operand.base, registers)
+            if operand.offset:
+                text += f"+{operand.offset}"
             if operand.coordinates:
                 text += ", " + self._format(operand.coordinates, registers)
             return f"[{text}]"
@@ -153,14 +156,17 @@ class Listing:
     ) -> None:
         written: list[Register] = []
         read: list[Register] = []
-        texts = [self._format(each, written) for each in operands[:writes]]
-        texts += [self._format(each, read) for each in operands[writes:]]
+        texts: list[str] = []
+        for each in operands:
+            texts.append(self._format(each, written if len(texts) < writes else read))
         template = f"{opcode} {', '.join(texts)};" if texts else f"{opcode};"
         named = written + read
         if guard is not None:
             template, named = f"@%s {template}", [*self.registers(guard), *named]
         reads = named if updates or guard is not None else read
-        self._append(Instruction(template, named, written, reads, self.location, self._removable))
+        self._block.steps.append(
+            Instruction(template, named, written, reads, self.location, self._removable)
+        )
 
     def text(
         self, template: str, written: Sequence[PtxOperand], read: Sequence[PtxOperand]
@@ -178,7 +184,7 @@ class Listing:
             [each for group in groups for each in group]
             for groups in (operands[: len(written)], operands[len(written) :])
         )
-        self._append(
+        self._block.steps.append(
             Instruction(template, named, writes, reads, self.location, self._removable, True)
         )
 

@@ -12,6 +12,7 @@ from mmair.emit.kernel import emit_kernel
 from mmair.emit.program import Expansion, Program
 from mmair.errors import ArgumentError, TargetError, listing, suggestion
 from mmair.ir import Operation, Pass, PassManager, clone
+from mmair.ir.collector import collector_paused
 from mmair.isa.targets import Target
 from mmair.passes import Rules, pipeline
 from mmair.passes.inline import called_from
@@ -90,6 +91,7 @@ def compile_each(module: Module, target: Target) -> list[Program]:
     return [_compile(module, op, target) for op in module.body.entry if isinstance(op, KernelOp)]
 
 
+@collector_paused()
 def _compile(module: Module, kernel: KernelOp, target: Target, **options: Any) -> Program:
     lowered, expansions = lower(module, kernel, target, **options)
     return emit_kernel(lowered, target, expansions)

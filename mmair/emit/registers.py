@@ -25,20 +25,20 @@ def _all_copies(blocks: Sequence[MachineBlock]) -> Iterator[Copies]:
 
 def drop_unused(blocks: Sequence[MachineBlock], kept: Iterable[Register] = ()) -> None:
     """Remove instructions that only write registers which nothing reads."""
-    readers = Counter(kept)
-    readers.update(source for copies in _all_copies(blocks) for _, source in copies.moves)
+    read = [*kept, *(source for copies in _all_copies(blocks) for _, source in copies.moves)]
     for block in blocks:
-        readers.update([block.condition] if block.condition else [])
-        readers.update(
-            r for step in block.steps if isinstance(step, Instruction) for r in step.reads
-        )
+        read += [block.condition] if block.condition else []
+        for step in block.steps:
+            if isinstance(step, Instruction):
+                read += step.reads
+    readers = Counter(read)
     for block in reversed(blocks):
         steps = []
         for step in reversed(block.steps):
-            is_spare = isinstance(step, Instruction) and step.removable and step.writes
             if (
                 isinstance(step, Instruction)
-                and is_spare
+                and step.removable
+                and step.writes
                 and not any(map(readers.get, step.writes))
             ):
                 readers.subtract(step.reads)
@@ -47,77 +47,93 @@ def drop_unused(blocks: Sequence[MachineBlock], kept: Iterable[Register] = ()) -
         block.steps = steps[::-1]
 
 
+def _join(groups: dict[Register, set[Register]], left: Register, right: Register) -> None:
+    """Have two registers, and all those grouped with them, share one set."""
+    kept, added = groups[left], groups[right]
+    if kept is not added:
+        if len(kept) < len(added):
+            kept, added = added, kept
+        kept |= added
+        for each in added:
+            groups[each] = kept
+
+
 class _Interference:
-    """Which of the registers that take part in copies are live at once. Sets are bits of an int."""
+    """Which registers are live at once, among those that a series of copies connects."""
 
     def __init__(self, blocks: Sequence[MachineBlock]) -> None:
-        copied = (each for copies in _all_copies(blocks) for move in copies.moves for each in move)
-        self.bit = {each: 1 << number for number, each in enumerate(dict.fromkeys(copied))}
-        self.conflicts = dict.fromkeys(self.bit, 0)
+        moves = [move for copies in _all_copies(blocks) for move in copies.moves]
+        self._related = {each: {each} for move in moves for each in move}
+        for move in moves:
+            _join(self._related, *move)
+        self.conflicts: dict[Register, set[Register]] = {each: set() for each in self._related}
         """For each register, those that are live where it is written."""
         effects = {block: [*self._effects(block)] for block in blocks}
-        live_in = dict.fromkeys(blocks, 0)
-        changed = True
-        while changed:
-            changed = False
-            for block in reversed(blocks):
-                live = self._mask([block.condition] if block.condition else [])
-                for edge in block.edges:
-                    live |= self._before_copies(edge.copies, live_in[edge.target])
-                for effect in effects[block]:
-                    if isinstance(effect, Copies):
-                        live = self._before_copies(effect, live)
-                        continue
-                    writes, written, read, early = effect
-                    for each in writes:
-                        self.conflicts[each] |= live | written | early
-                    live = live & ~written | read
-                changed |= live != live_in[block]
+        live_in: dict[MachineBlock, set[Register]] = {block: set() for block in blocks}
+        predecessors: dict[MachineBlock, list[MachineBlock]] = {block: [] for block in blocks}
+        for block in blocks:
+            for edge in block.edges:
+                predecessors[edge.target].append(block)
+        pending = dict.fromkeys(blocks)
+        while pending:
+            block, _ = pending.popitem()
+            live = self._related.keys() & filter(None, [block.condition])
+            for edge in block.edges:
+                live |= self._before_copies(edge.copies, live_in[edge.target])
+            for effect in effects[block]:
+                if isinstance(effect, Copies):
+                    live = self._before_copies(effect, live)
+                    continue
+                written, read, writes_early = effect
+                live |= written | read if writes_early else written
+                for each in written:
+                    self.conflicts[each] |= self._related[each] & live
+                live -= written
+                live |= read
+            if live != live_in[block]:
                 live_in[block] = live
-
-    def _mask(self, registers: Iterable[Register]) -> int:
-        mask = 0
-        for each in self.bit.keys() & registers:
-            mask |= self.bit[each]
-        return mask
+                pending |= dict.fromkeys(predecessors[block])
 
     def _effects(
         self, block: MachineBlock
-    ) -> Iterator[Copies | tuple[set[Register], int, int, int]]:
+    ) -> Iterator[Copies | tuple[set[Register], set[Register], bool]]:
         """What each step does to the registers that matter, last step first."""
-        matters = self.bit.keys()
+        matters = self._related.keys()
         for step in reversed(block.steps):
             if isinstance(step, Copies):
                 yield step
             elif not (matters.isdisjoint(step.reads) and matters.isdisjoint(step.writes)):
-                read = self._mask(step.reads)
-                yield matters & step.writes, self._mask(step.writes), read, read * step.writes_early
+                yield matters & step.writes, matters & step.reads, step.writes_early
 
-    def _before_copies(self, copies: Copies, live: int) -> int:
-        written = self._mask([destination for destination, _ in copies.moves])
+    def _before_copies(self, copies: Copies, after: set[Register]) -> set[Register]:
+        if not copies.moves:
+            return set(after)
+        written, read = map(set, zip(*copies.moves))
+        live = after | written
         for destination, source in copies.moves:
+            clashing = self._related[destination] & live
             # A copy leaves its two ends equal, so it alone does not keep them apart.
-            self.conflicts[destination] |= live & ~self.bit[source] | written
-        return live & ~written | self._mask([source for _, source in copies.moves])
+            if source not in written:
+                clashing.discard(source)
+            self.conflicts[destination] |= clashing
+        return after - written | read
 
 
 def _merge(blocks: Sequence[MachineBlock]) -> dict[Register, Register]:
     """For each register in a copy, the one that stands for all that it was merged with."""
-    interference = _Interference(blocks)
-    members, conflicts = dict(interference.bit), interference.conflicts
-    parent = {each: each for each in members}
-
-    def find(register: Register) -> Register:
-        while parent[register] is not register:
-            parent[register] = register = parent[parent[register]]
-        return register
+    conflicts = _Interference(blocks).conflicts
+    chiefs = {each: each for each in conflicts}
+    members = {each: {each} for each in conflicts}
 
     def unite(move: tuple[Register, Register]) -> bool:
-        left, right = map(find, move)
+        left, right = chiefs[move[0]], chiefs[move[1]]
         if left is not right:
             if conflicts[left] & members[right] or conflicts[right] & members[left]:
                 return False
-            parent[right] = left
+            if len(members[left]) < len(members[right]):
+                left, right = right, left
+            for each in members[right]:
+                chiefs[each] = left
             members[left] |= members[right]
             conflicts[left] |= conflicts[right]
         return True
@@ -134,7 +150,7 @@ def _merge(blocks: Sequence[MachineBlock]) -> dict[Register, Register]:
     for copies in every:
         for move in copies.moves:
             unite(move)
-    return {each: find(each) for each in parent}
+    return chiefs
 
 
 def _in_sequence(

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from attrs import define, field
 
@@ -25,19 +25,22 @@ REQUIRED: Any = object()
 
 
 @define(eq=False, slots=False)
-class Field(Generic[_T]):
+class Field(property, Generic[_T]):
+    """One part of an op. As a `property`, it costs a single call of `read`."""
+
     name: str = field(init=False, default="")
     index: int = field(init=False, default=0)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
+        property.__init__(self, self.read)
 
-    @overload
-    def __get__(self, op: None, owner: type) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: type) -> _T: ...
-    def __get__(self, op: Operation | None, owner: type) -> Self | _T:
-        return self if op is None else self.read(op)
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[override, no-overload-impl]
+        def __get__(self, op: None, owner: type) -> Self: ...
+        @overload
+        def __get__(self, op: Operation, owner: type) -> _T: ...
 
     def read(self, op: Operation) -> _T:
         raise NotImplementedError
@@ -225,6 +228,14 @@ class Declaration:
     @cached_property
     def required(self) -> frozenset[str]:
         return frozenset(name for name, each in self.constants.items() if each.default is REQUIRED)
+
+    def operand_fields(self, op: Operation) -> Sequence[OperandField[Any]]:
+        """The field that each of the op's operands belongs to."""
+        if not (op.keywords or self.is_variadic):
+            return self.operands
+        count = len(op.operands) - len(op.keywords)
+        fields = self.operands[:count] + self.operands[-1:] * (count - len(self.operands))
+        return fields + [self.options[each] for each in op.keywords] if op.keywords else fields
 
     def operand_at(self, op: Operation, index: int) -> OperandField[Any]:
         if (keyword := index - len(op.operands) + len(op.keywords)) >= 0:

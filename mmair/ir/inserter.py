@@ -48,18 +48,20 @@ class Inserter:
 
         `keywords` names the last operands. Only the checks that inference relies on are run.
         """
-        values = [each if isinstance(each, Value) else _UNTYPED for each in operands]
+        values: list[Any] = [*operands]
+        bare = []
+        for index, each in enumerate(values):
+            if not isinstance(each, Value):
+                bare.append((index, each))
+                values[index] = _UNTYPED
         op = cls(values, keywords, attributes, self.location, successors, regions)
         self.block.insert(op, self.before)
         try:
             check_arity(op)
             if result_types:
                 op.results = [Value(each, op) for each in result_types]
-            if _UNTYPED in values:
-                for index, number in enumerate(operands):
-                    if not isinstance(number, Value):
-                        number_type = op.literal_type(index) or plain_type(number)
-                        values[index] = literal(number_type, number)
+            for index, number in bare:
+                values[index] = literal(op.literal_type(index) or plain_type(number), number)
             check_operand_types(op)
             inferred = op.infer()
             if result_types is not None:
@@ -67,7 +69,8 @@ class Inserter:
             elif inferred is None:
                 raise op.error("needs its result type written out")
             else:
-                op.results = [Value(each, op) for each in inferred]
+                for each in inferred:
+                    op.results.append(Value(each, op))
         except MmairError as error:
             op.erase()
             if error.location is None and isinstance(error, VerifyError):

@@ -48,7 +48,9 @@ class Rewriter(Inserter):
 
     pattern: Pattern | None = None
     changed: bool = field(default=False, init=False)
-    _available: dict[Block, dict[Hashable, Any]] = field(factory=dict, init=False)
+    _made: dict[Hashable, tuple[Block, Any]] = field(factory=dict, init=False)
+    """What was last made for each key, and where."""
+    _in_sight: dict[Block, set[Block]] = field(factory=dict, init=False)
 
     def run(self, root: Operation) -> bool:
         """Settle everything inside `root`, and say whether anything changed."""
@@ -86,9 +88,9 @@ class Rewriter(Inserter):
         assert block is not None
         values, key = op.fold(), None
         if values is None and isinstance(op, Pure) and not op.regions:
-            key = (type(op), *op.operands, *op.keywords, *op.attributes.items())
-            key += tuple([value.type for value in op.results])
-            values = self._find(key, block, nearby=isinstance(op, Convergent))
+            key = _key(op)
+            if (values := self._find(key, block)) is not None:
+                key = None
         if values is None and self.pattern is not None:
             resume, self.before = self.before, op
             values = self.pattern(op)
@@ -99,21 +101,33 @@ class Rewriter(Inserter):
             values = [values] if isinstance(values, Value) else values
             replace(op, values)
         if key is not None:
-            self._available.setdefault(block, {})[key] = values
+            self._made[key] = block, values
         return values
 
     def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
-        made: _T | None = self._find(key, self.block, nearby=False)
+        made: _T | None = self._find(key, self.block)
         if made is None:
-            made = self._available.setdefault(self.block, {})[key] = make()
+            made = make()
+            self._made[key] = self.block, made
         return made
 
-    def _find(self, key: Hashable, block: Block | None, nearby: bool) -> Any:
-        while block is not None:
-            if key in self._available.get(block, ()):
-                return self._available[block][key]
+    def _find(self, key: Hashable, block: Block) -> Any:
+        home, made = self._made.get(key, (block, None))
+        return made if home is block or home in self._around(block) else None
+
+    def _around(self, block: Block) -> set[Block]:
+        """The blocks whose earlier values this one can use, as they enclose it."""
+        if block not in self._in_sight:
             owner = block.owner
-            if nearby or owner is None or isinstance(owner, Isolated):
-                break
-            block = owner.block
-        return None
+            outer = None if owner is None or isinstance(owner, Isolated) else owner.block
+            self._in_sight[block] = {outer, *self._around(outer)} if outer else set()
+        return self._in_sight[block]
+
+
+def _key(op: Operation) -> Hashable:
+    """Equal for pure ops that can stand for each other. Convergent ones must share a block."""
+    place = op.block if isinstance(op, Convergent) else None
+    parts: list[object] = [type(op), place, op.keywords, *op.operands, *op.attributes.items()]
+    for each in op.results:
+        parts.append(each.type)
+    return tuple(parts)

@@ -51,17 +51,14 @@ def _check_attributes(op: Operation) -> None:
             isinstance(value, Type) if each.kind is Type else type(value) is each.kind
         ):
             raise op.error(f"'{name}' must be of kind {each.kind.__name__}, found {value!r}")
-    for name in sorted(declared.required - op.attributes.keys()):
-        missing = declared.constants[name]
+    if not op.attributes.keys() >= declared.required:
+        missing = declared.constants[min(declared.required - op.attributes.keys())]
         legal = f" ({missing.description})" if isinstance(missing, Modifier) else ""
-        raise op.error(f"needs its '{name}'{legal}")
+        raise op.error(f"needs its '{missing.name}'{legal}")
 
 
 def check_operand_types(op: Operation) -> None:
-    declared = op.declaration
-    simple = not (op.keywords or declared.is_variadic)
-    for index, value in enumerate(op.operands):
-        each = declared.operands[index] if simple else declared.operand_at(op, index)
+    for value, each in zip(op.operands, op.declaration.operand_fields(op)):
         if value.type not in each.constraint.known and value.type not in each.constraint:
             legal, found = each.constraint.description, f"{value.type}{value.type.advice}"
             raise op.error(f"operand '{each.name}' must be {legal}, found {found}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from mmair.dialects.builtin import Function
 from mmair.dialects.fragments import Fragment, InFlight
@@ -19,6 +20,8 @@ from mmair.ir import (
     Value,
 )
 from mmair.ir.dominance import definition_order
+
+_uses = attrgetter("uses")
 
 
 def simplify(root: Operation) -> bool:
@@ -69,7 +72,7 @@ def remove_dead_code(root: Operation) -> bool:
             for op in reversed(block):
                 if op.regions:
                     changed |= remove_dead_code(op)
-                elif isinstance(op, Removable) and not any(each.uses for each in op.results):
+                elif isinstance(op, Removable) and not any(map(_uses, op.results)):
                     op.erase()
                     changed = True
     return changed

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from attrs import frozen
+from attrs import define
 
 from mmair.builder import Expr, Pointer, arith, const, gpu, nv
 from mmair.dialects.builtin import Subscript
@@ -29,7 +29,7 @@ from mmair.passes.patterns import Replacement, Rules, once, remake
 ADDRESSES = Rules()
 
 
-@frozen
+@define
 class _Sum:
     """An index, as the values that it adds up and a constant."""
 
@@ -38,12 +38,16 @@ class _Sum:
 
     @staticmethod
     def of(indices: Sequence[Value | Index]) -> _Sum:
-        values = [each.value if isinstance(each, Expr) else each for each in indices]
-        numbers = [each.value if isinstance(each, Literal) else each for each in values]
-        return _Sum(
-            tuple([each for each in numbers if isinstance(each, Value)]),
-            sum([each for each in numbers if isinstance(each, int)]),
-        )
+        total = _Sum((), 0)
+        for each in indices:
+            index = each.value if isinstance(each, Expr) else each
+            if isinstance(index, Literal):
+                total.fixed += index.value
+            elif isinstance(index, int):
+                total.fixed += index
+            else:
+                total.terms += (index,)
+        return total
 
     def moving(self) -> Index:
         return sum(Expr(term).to(Element.s32) for term in self.terms)
@@ -51,7 +55,7 @@ class _Sum:
 
 def _origin(place: Place, rank: int, extra: Sequence[Index] = ()) -> list[_Sum]:
     moves: list[Sequence[Value | Index]] = [*place.moves, extra or [0] * rank]
-    return [_Sum.of(indices) for indices in zip(*moves)]
+    return [*map(_Sum.of, zip(*moves))]
 
 
 def _bytes(elements: Index, bits: int) -> Index:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from attrs import define, field
@@ -45,6 +45,9 @@ class Rules:
             return rule
 
         return add
+
+    def __iter__(self) -> Iterator[Rule[Any]]:
+        return (rule for _, rule, _ in self._rules)
 
     def __or__(self, other: Rules) -> Rules:
         return Rules(self._rules + other._rules)

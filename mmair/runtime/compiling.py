@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+
+from attrs import field, frozen
 
 from mmair.builder.tracing import Traced, module_of
 from mmair.dialects.builtin import Module
 from mmair.emit.compiler import compile_program
+from mmair.emit.program import Program
 from mmair.ir import Pass
 from mmair.isa.targets import Target
-from mmair.passes import Rules
+from mmair.passes import EXPANSIONS, LOWERINGS, Rules
+from mmair.runtime.cache import caching, memoize
 from mmair.runtime.devices import best_target, present_gpu
 from mmair.runtime.kernel import Kernel
+
+
+@frozen
+class _Request:
+    inputs: tuple[object, ...]
+    """All that decides the result."""
+    build: Callable[[], Program] = field(eq=False)
+
+
+@memoize
+def _remembered(request: _Request) -> Program:
+    return request.build()
 
 
 def choose_target(arch: str | Target | None) -> Target:
@@ -35,14 +51,14 @@ def compile(
     `strict` refuses an op that the target lacks, where the default is to expand it. Your own
     `passes`, and then your `rules`, run once calls have been inlined.
     """
-    build = partial(
-        compile_program,
-        module_of(module),
-        choose_target(arch),
-        name,
-        strict=strict,
-        optimize=optimize,
-        passes=tuple(passes),
-        rules=rules,
-    )
+    module, target = module_of(module), choose_target(arch)
+    options = {"strict": strict, "optimize": optimize}
+    build = partial(compile_program, module, target, name, **options)
+    if passes or rules:
+        build = partial(build, passes=tuple(passes), rules=rules)
+    elif caching():
+        # Ops and rules count by identity, since a notebook may define them again.
+        ops = tuple((type(op), op.location) for op in module.walk())
+        inputs = str(module), ops, *LOWERINGS, *EXPANSIONS, target, name, *options.values()
+        return Kernel(_remembered(_Request(inputs, build)), build)
     return Kernel(build(), build)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 from lark import Lark, Token, UnexpectedToken
@@ -14,6 +11,7 @@ from lark import Lark, Token, UnexpectedToken
 from mmair.errors import Location, ParseError, listing, suggestion
 from mmair.grammars import load_parser
 from mmair.ir import OPS, Operation
+from mmair.ir.collector import collector_paused
 from mmair.syntax.lexer import RESERVED_WORDS, LineLexer
 from mmair.syntax.limits import MAX_SOURCE_SIZE, TOO_LARGE
 from mmair.syntax.reader import Reader
@@ -46,7 +44,7 @@ def parse(text: str, file: str = "<string>") -> Operation:
     _check_size(text, file)
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     reader = Reader(text, file)
-    with _collector_paused():
+    with collector_paused():
         try:
             tree = _parser().parse(text + "\n")
         except UnexpectedToken as error:
@@ -85,18 +83,6 @@ def _check_size(text: str, file: str) -> None:
 @cache
 def _parser() -> Lark:
     return load_parser("mmair", lexer=LineLexer, transformer=TreeMaker())
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsing makes no garbage cycles, so the collector would only rescan a growing module."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _explain(error: UnexpectedToken, text: str, file: str) -> ParseError:

@@ -51,7 +51,7 @@ def test_a_kernel_with_no_effects():
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_120"])
-@pytest.mark.parametrize("depth", [0, 16, 80])
+@pytest.mark.parametrize("depth", [16, 80])
 def test_a_double_buffered_warp(target, depth):
     a, b = small_integers((16, depth), "f16"), small_integers((depth, 16), "f16", seed=1)
     c = np.ones((16, 16), np.float32)

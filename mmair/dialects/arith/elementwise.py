@@ -145,6 +145,9 @@ class Elementwise(Computed, Emitted):
     def emit(self, out: Assembler) -> None:
         shaped = self.shaped
         opcode = self.opcode(shaped)
+        if type(shaped) is Scalar and shaped.element not in HALF_FLOATS:
+            out.emit(opcode, *self.results, *self.operands)
+            return
         alike = self.alike()
         columns = [spread(out, each, shaped) for each in alike]
         for row in zip(out.registers(self.results[0]), *columns):

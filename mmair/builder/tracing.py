@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import functools
+import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from inspect import Parameter
 from itertools import chain, count
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, SupportsIndex
 
 from mmair.builder.context import current, make
 from mmair.builder.functions import defining
@@ -29,6 +29,7 @@ class Traced:
     def __init__(
         self, function: Callable[..., Any], around: Mapping[str, Any], **attributes: Any
     ) -> None:
+        __tracebackhide__ = True
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
         check_no_escape(function)
         self.function = function
@@ -45,6 +46,13 @@ class Traced:
     def __str__(self) -> str:
         return repr(self) if self._module is None else str(self._module)
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # Its name now means this object, so pickle could not find the function by that name.
+        home, name = self.function.__module__, self.function.__qualname__
+        if home == "__main__" or "<locals>" in name:
+            return super().__reduce_ex__(protocol)
+        return _imported, (f"{home}:{name}", dict(self.constants))
+
     @property
     def module(self) -> Module:
         """The function's IR, after that of the funcs it calls."""
@@ -60,7 +68,8 @@ class Traced:
             raise ArgumentError(f"@{self.name} has no constant '{min(unknown)}'; it has {known}")
         if not constants:
             return self
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
         twin.constants = {**self.constants, **constants}
         twin._module = None if twin._unset() else twin._trace()
         return twin
@@ -69,6 +78,7 @@ class Traced:
         return [name for name, value in self.constants.items() if value is Parameter.empty]
 
     def _trace(self) -> Module:
+        __tracebackhide__ = True
         module, place = Module.empty(), start_of(self.function)
         parameters, attributes = self.typed.parameters, self._attributes
         try:
@@ -82,6 +92,11 @@ class Traced:
     def _finish(self, op: Function, returned: Any) -> None:
         if returned is not None:
             raise op.error("returns nothing: store its result in an array")
+
+
+def _imported(name: str, constants: dict[str, Any]) -> Traced:
+    traced: Traced = pkgutil.resolve_name(name)
+    return traced.specialize(**constants)
 
 
 def _fitted(given: object, wanted: Type | None) -> Value:

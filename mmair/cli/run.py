@@ -61,6 +61,9 @@ def run(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Let --save replace an input file.")
     ] = False,
+    show_report: Annotated[
+        bool, typer.Option("--report", help="Simulate, and show the counts for each line.")
+    ] = False,
 ) -> None:
     """Run a kernel on the GPU or the simulator, and show what it wrote."""
     from mmair.cli import arrays
@@ -70,7 +73,9 @@ def run(
     is_ptx = file.suffix.lower() == ".ptx"
     if is_ptx and arch:
         raise ArgumentError("PTX names its own target, so it takes no --arch")
-    gpu = choose_gpu(device)
+    if show_report and device == "gpu":
+        raise ArgumentError("--report comes from the simulator, so it cannot go with --device gpu")
+    gpu = choose_gpu("sim" if show_report else device)
     if is_ptx:
         kernel = mmair.Kernel.from_ptx(read_source(file), name, str(file))
     else:
@@ -100,6 +105,8 @@ def run(
     for each in given:
         if each.written or (each in before and each.value.tobytes() != before[each]):
             print(f"{each.name}: {arrays.describe(each.value)}\n{arrays.excerpt(each.value)}")
+    if show_report and report:
+        print(report)
     if factors:
         comparison = arrays.compare_product(*factors, tolerance)
         print(f"error: {comparison}")

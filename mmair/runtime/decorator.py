@@ -59,6 +59,7 @@ def kernel(
         raise VerifyError("a kernel needs its block size: write @kernel(threads=...)", place)
 
     def decorate(function: Callable[..., None]) -> TracedKernel:
+        __tracebackhide__ = True
         return TracedKernel(function, sys._getframe(1).f_locals, threads=threads, **attributes)
 
     return decorate

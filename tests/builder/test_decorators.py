@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import inspect
+import pickle
 import pydoc
 import runpy
 import traceback
@@ -67,6 +68,11 @@ def test_loops_unroll_and_constants_specialize():
         np.testing.assert_array_equal(launch(series, 2.0, **named), 3 + powers / 2)
     compiled = mmair.compile(series.specialize(terms=2), "sm_75")
     np.testing.assert_array_equal(launch(compiled, -1.0), (X + X * X) / 2)
+
+
+def test_a_kernel_pickles_with_its_constants():
+    copy = pickle.loads(pickle.dumps(series.specialize(terms=1)))
+    np.testing.assert_array_equal(launch(copy, 0.0), 1 + X / 2)
 
 
 def test_each_variant_of_a_func_is_in_the_module_once():

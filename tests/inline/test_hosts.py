@@ -7,6 +7,7 @@ import pytest
 import mmair
 from mmair.builder import Expr, Variable, arith, f16, f32, loop, nv, pred, s32, tile
 from mmair.cli import main
+from mmair.isa.elements import Element
 from tests.assembly import assert_assembles
 from tests.inline.hosts import with_numba, with_nvcc, with_nvrtc
 
@@ -100,6 +101,58 @@ def test_a_numba_kernel_inlines_the_example(arch, cc):
     kernel(*arguments, block=(16, 2), grid=1, device="sim")
     np.testing.assert_array_equal(c, expected)
     assert "mma.sync" in kernel.ptx and "call" not in kernel.ptx.split(".entry")[1].split()
+
+
+@pytest.mark.parametrize(
+    ("element", "acc", "k", "arch"),
+    [
+        ("f16", "f32", 16, "sm_61"),
+        ("bf16", "f32", 16, "sm_80"),
+        ("tf32", "f32", 8, "sm_80"),
+        ("f64", "f64", 8, "sm_80"),
+        ("e4m3", "f32", 32, "sm_80"),
+        ("s4", "s32", 64, "sm_75"),
+    ],
+)
+def test_fragments_of_each_width_pass_between_funcs(element, acc, k, arch):
+    module = mmair.parse(f"""
+        type Lhs = frag<a, 16x{k}x{element}>
+        type Acc = frag<acc, 16x8x{acc}>
+        func @load(%A: gmem<16x?x{element}, row>) -> Lhs {{
+          %a = tile.load %A : Lhs
+          return %a
+        }}
+        func @finish(%a: Lhs, %B: gmem<{k}x8x{element}, col>, %C: gmem<16x8x{acc}, row>, %c: Acc) {{
+          %b = tile.load %B : frag<b, {k}x8x{element}>
+          %d = tile.mma %a, %b, %c
+          tile.store %C, %d
+        }}""")
+    a, b = (RANDOM.integers(-3, 4, (rows, k)) for rows in (16, 8))
+    stored = [each.astype(Element[element].dtype) for each in (a, b)]
+    if element == "s4":
+        stored = [mmair.pack(each, axis=1) for each in stored]
+    elif element in ("bf16", "e4m3"):
+        stored = [each.view(f"u{each.itemsize}") for each in stored]
+    c, d = (np.zeros((16, 8), Element[acc].dtype) for _ in range(2))
+
+    host = f"""
+    struct Any {{ void* p; template <class T> __device__ operator T*() {{ return (T*)p; }} }};
+    extern "C" __global__ void host(void* a, void* b, void* c) {{
+      mmair::finish(mmair::load(Any{{a}}, {k}, {k}), Any{{b}}, {k}, Any{{c}}, 8, {{}});
+    }}"""
+    kernel = with_nvrtc(mmair.cuda_header(module, arch) + host, "sm_80")
+    kernel(*stored, c, block=32, device="sim")
+    assert_assembles(kernel)
+
+    load, finish = (mmair.numba_function(module, arch, name=name) for name in ("load", "finish"))
+    zeros = (d.dtype.type(0),) * 4
+
+    def multiply(a, b, c):
+        finish(load(a), b, c, zeros)
+
+    kernel, arguments = with_numba(multiply, [stored[0], stored[1].T, d], (8, 0))
+    kernel(*arguments, block=32, device="sim")
+    np.testing.assert_array_equal([c, d], [a @ b.T] * 2)
 
 
 @mmair.func

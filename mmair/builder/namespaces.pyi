@@ -46,13 +46,13 @@ class _ArithAbs(OpPath):
         """The magnitude."""
 class _ArithAdd(OpPath):
     sat: _ArithAddSat
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """The sum. Integers wrap; floats round to nearest even and are never fused."""
 class _ArithAddSat(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """The sum of s32 values, clamped to their range."""
 class _ArithAnd(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """Bitwise or logical and."""
 class _ArithBitcast(OpPath):
     def __call__(self, *sources: Any, returns: Any = None) -> Any:
@@ -65,7 +65,7 @@ class _ArithCmp(OpPath):
     le: Self
     lt: Self
     ne: Self
-    def __call__(self, lhs: Any, rhs: Any, /, *, relation: Any = None, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, relation: Any = None, returns: Any = None) -> Any:
         """Compares. With NaN only `ne` holds. `below` is `lt` on integers read as unsigned."""
 class _ArithConvert(OpPath):
     b1: Self
@@ -103,29 +103,29 @@ class _ArithConvert(OpPath):
         the unsigned ones take the magnitude. A float becomes an integer by truncation, and saturates.
         Integers wrap. A predicate becomes 0 or 1."""
 class _ArithDiv(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """The quotient. Integers round toward zero."""
 class _ArithExp2(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
         """Two to this power, from the special function unit: within 2 ulp, subnormals flushed."""
 class _ArithFma(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, addend: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, addend: Any, /, *_: Any, returns: Any = None) -> Any:
         """`lhs * rhs + addend`, rounded once."""
 class _ArithLog2(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
         """The binary logarithm, from the special function unit."""
 class _ArithMax(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """The larger operand. A number wins over NaN."""
 class _ArithMin(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """The smaller operand. A number wins over NaN."""
 class _ArithMul(OpPath):
     hi: _ArithMulHi
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """The product; for integers, its low half."""
 class _ArithMulHi(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """The high half of the product of two integers."""
 class _ArithNeg(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
@@ -134,7 +134,7 @@ class _ArithNot(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
         """Bitwise or logical not."""
 class _ArithOr(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """Bitwise or logical or."""
 class _ArithPack(OpPath):
     def __call__(self, *elements: Any, returns: Any = None) -> Any:
@@ -146,31 +146,31 @@ class _ArithRcp(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
         """The reciprocal, from the special function unit: within 1 ulp, subnormals flushed."""
 class _ArithRem(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """The remainder of `arith.div` on integers. It has the sign of the dividend."""
 class _ArithRsqrt(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
         """The reciprocal of the square root, from the special function unit."""
 class _ArithSelect(OpPath):
-    def __call__(self, condition: Any, yes: Any, no: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, condition: Any, yes: Any, no: Any, /, *_: Any, returns: Any = None) -> Any:
         """`yes` where the condition holds, else `no`. The condition is one predicate or one each."""
 class _ArithShl(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """Shifts left. A count beyond the width gives zero."""
 class _ArithShr(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """Shifts right, bringing in the sign of a signed type and zeros otherwise."""
 class _ArithSqrt(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
         """The square root, correctly rounded."""
 class _ArithSub(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """The difference."""
 class _ArithUnpack(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
         """A thread's own elements of a vector or fragment, in register order."""
 class _ArithXor(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """Bitwise or logical exclusive or."""
 class _Gpu(OpPath):
     address: _GpuAddress
@@ -200,10 +200,10 @@ class _GpuAddress(OpPath):
     def __call__(self, view: Any, /, *, returns: Any = None) -> Any:
         """A pointer to the element at a view's origin."""
 class _GpuAdvance(OpPath):
-    def __call__(self, pointer: Any, bytes: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, pointer: Any, bytes: Any, /, *_: Any, returns: Any = None) -> Any:
         """A pointer moved by a signed number of bytes."""
 class _GpuAssert(OpPath):
-    def __call__(self, message: Any, condition: Any, /) -> Any:
+    def __call__(self, message: Any, condition: Any, /, *_: Any) -> Any:
         """`gpu.assert "K must be even", %ok` stops the kernel if any thread finds `%ok` false."""
 class _GpuAtomic(OpPath):
     add: Self
@@ -214,7 +214,7 @@ class _GpuAtomic(OpPath):
     min: Self
     or_: Self
     xor: Self
-    def __call__(self, place: Any, value: Any, /, *, mask: Any = None, expected: Any = None, kind: Any = None, returns: Any = None) -> Any:
+    def __call__(self, place: Any, value: Any, /, *_: Any, mask: Any = None, expected: Any = None, kind: Any = None, returns: Any = None) -> Any:
         """Combines a value into memory, relaxed, and gives what was there. Masked off, it gives zero.
 
         `cas` stores the value only where memory equals `expected`."""
@@ -232,7 +232,7 @@ class _GpuBlock_id(OpPath):
     def __call__(self, *, axis: Any = None, returns: Any = None) -> Any:
         """This block's number along one axis of the grid."""
 class _GpuDim(OpPath):
-    def __call__(self, view: Any, axis: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, view: Any, axis: Any, /, *_: Any, returns: Any = None) -> Any:
         """The extent of one axis of a view, wherever its origin is."""
 class _GpuFail(OpPath):
     def __call__(self, message: Any, /) -> Any:
@@ -267,7 +267,7 @@ class _GpuPrint(OpPath):
         A fragment prints once, as a matrix, and needs its whole warp or warpgroup. The warps of
         warpgroup `n` take turns through the named barrier `15 - n`."""
 class _GpuReinterpret(OpPath):
-    def __call__(self, buffer: Any, offset: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, buffer: Any, offset: Any, /, *_: Any, returns: Any = None) -> Any:
         """Another view of the same shared memory, starting `offset` bytes into a whole buffer."""
 class _GpuShared(OpPath):
     def __call__(self, *, returns: Any = None) -> Any:
@@ -277,15 +277,15 @@ class _GpuShuffle(OpPath):
     down: Self
     idx: Self
     up: Self
-    def __call__(self, source: Any, lane: Any, /, *, mode: Any = None, returns: Any = None) -> Any:
+    def __call__(self, source: Any, lane: Any, /, *_: Any, mode: Any = None, returns: Any = None) -> Any:
         """The value in lane `lane`, in the one that far `up` or `down`, or in this one xor `lane`."""
 class _GpuStore(OpPath):
     release: Self
     volatile: Self
-    def __call__(self, place: Any, value: Any, /, *, mask: Any = None, ordering: Any = None) -> Any:
+    def __call__(self, place: Any, value: Any, /, *_: Any, mask: Any = None, ordering: Any = None) -> Any:
         """Stores one element or a vector. `release` has the scope of the whole GPU."""
 class _GpuStride(OpPath):
-    def __call__(self, view: Any, axis: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, view: Any, axis: Any, /, *_: Any, returns: Any = None) -> Any:
         """The bytes between neighbours along a global view's axis, other than its contiguous one."""
 class _GpuThread_id(OpPath):
     def __call__(self, *, returns: Any = None) -> Any:
@@ -346,7 +346,7 @@ class _NvAsmWarp(OpPath):
 class _NvBar(OpPath):
     arrive: Self
     sync: Self
-    def __call__(self, barrier: Any, threads: Any, /, *, action: Any = None) -> Any:
+    def __call__(self, barrier: Any, threads: Any, /, *_: Any, action: Any = None) -> Any:
         """`nv.bar.sync 1, 128` waits until 128 threads have come to barrier 1; `arrive` does not wait.
 
         Barrier 0 is `gpu.barrier`'s."""
@@ -374,7 +374,7 @@ class _NvCpAsync(OpPath):
     wait_group: _NvCpAsyncWait_group
     ca: Self
     cg: Self
-    def __call__(self, destination: Any, source: Any, bytes: Any, /, *, size: Any = None, mask: Any = None, cache: Any = None) -> Any:
+    def __call__(self, destination: Any, source: Any, bytes: Any, /, *_: Any, size: Any = None, mask: Any = None, cache: Any = None) -> Any:
         """Starts copying 4, 8 or 16 bytes (`cg`: 16) for this thread from global to shared memory.
 
         Only the first `size` bytes are read, or none where `mask` is false. The rest become zero."""
@@ -389,13 +389,13 @@ class _NvCpAsyncBulkTensor(OpPath):
     load: _NvCpAsyncBulkTensorLoad
     store: _NvCpAsyncBulkTensorStore
 class _NvCpAsyncBulkTensorLoad(OpPath):
-    def __call__(self, destination: Any, tensor: Any, barrier: Any, /, *, multicast: Any = None) -> Any:
+    def __call__(self, destination: Any, tensor: Any, barrier: Any, /, *_: Any, multicast: Any = None) -> Any:
         """Starts loading the box at a tensor map's origin; what lies outside the array becomes zero.
 
         All of the box's bytes count toward the barrier. With `multicast`, each block of the cluster
         whose bit is set gets them, at the same place and on its own copy of the barrier."""
 class _NvCpAsyncBulkTensorStore(OpPath):
-    def __call__(self, tensor: Any, source: Any, /) -> Any:
+    def __call__(self, tensor: Any, source: Any, /, *_: Any) -> Any:
         """Starts storing a box at a tensor map's origin; what lies outside the array is dropped."""
 class _NvCpAsyncBulkWait_group(OpPath):
     read: Self
@@ -418,7 +418,7 @@ class _NvCpAsyncWait_group(OpPath):
     def __call__(self, pending: Any, /) -> Any:
         """Waits until at most `pending` of this thread's latest groups are unfinished."""
 class _NvDp4a(OpPath):
-    def __call__(self, a: Any, b: Any, c: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, returns: Any = None) -> Any:
         """`%d = nv.dp4a %a, %b, %c` adds the dot product of four bytes by four to `c`. It wraps."""
 class _NvElect(OpPath):
     def __call__(self, *, returns: Any = None) -> Any:
@@ -457,7 +457,7 @@ class _NvLdmatrix(OpPath):
         Several results lie side by side: down M for A, along N otherwise. Given a pointer from each
         lane instead of a view, it loads raw registers."""
 class _NvMapa(OpPath):
-    def __call__(self, place: Any, rank: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, place: Any, rank: Any, /, *_: Any, returns: Any = None) -> Any:
         """The same place in the shared memory of the block with this rank in the cluster."""
 class _NvMbarrier(OpPath):
     arrive: _NvMbarrierArrive
@@ -471,16 +471,16 @@ class _NvMbarrierArrive(OpPath):
 
         With `expect_tx`, the phase also waits for that many more bytes of TMA loads."""
 class _NvMbarrierInit(OpPath):
-    def __call__(self, barrier: Any, count: Any, /) -> Any:
+    def __call__(self, barrier: Any, count: Any, /, *_: Any) -> Any:
         """Sets up an mbarrier, each phase of which ends after `count` arrivals."""
 class _NvMbarrierInval(OpPath):
     def __call__(self, barrier: Any, /) -> Any:
         """Frees an mbarrier's memory for other uses."""
 class _NvMbarrierTry_wait(OpPath):
-    def __call__(self, barrier: Any, parity: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, barrier: Any, parity: Any, /, *_: Any, returns: Any = None) -> Any:
         """Whether the phase with this parity has ended."""
 class _NvMbarrierWait(OpPath):
-    def __call__(self, barrier: Any, parity: Any, /) -> Any:
+    def __call__(self, barrier: Any, parity: Any, /, *_: Any) -> Any:
         """Waits until the phase with this parity has ended. On a new barrier, 1 passes at once."""
 class _NvMma(OpPath):
     sync: _NvMmaSync
@@ -505,12 +505,12 @@ class _NvMmaSync(OpPath):
     popc: Self
     satfinite: Self
     xor: Self
-    def __call__(self, a: Any, b: Any, c: Any, /, *, scale_a: Any = None, scale_b: Any = None, shape: Any = None, kind: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, scale_a: Any = None, scale_b: Any = None, shape: Any = None, kind: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Any:
         """`%d = nv.mma.sync.m16n8k16 %a, %b, %c` is `a * b + c`. The fragments give the types.
 
         With `scale_a=` and `scale_b=` it is block-scaled. The types imply a `kind`, if none is given."""
 class _NvMmaSyncQuadpair(OpPath):
-    def __call__(self, a: Any, b: Any, c: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, returns: Any = None) -> Any:
         """`%d = nv.mma.sync.quadpair %a, %b, %c` is the f16 `m8n8k4`: four products at once."""
 class _NvMovmatrix(OpPath):
     m8n8: _NvMovmatrixM8n8
@@ -527,7 +527,7 @@ class _NvPrefetchTensormap(OpPath):
     def __call__(self, tensor: Any, /) -> Any:
         """Brings a tensor map into the cache that TMA reads it from."""
 class _NvPrmt(OpPath):
-    def __call__(self, low: Any, high: Any, selector: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, low: Any, high: Any, selector: Any, /, *_: Any, returns: Any = None) -> Any:
         """`nv.prmt %low, %high, 0x5410` picks four of eight bytes, one for each nibble of `selector`.
 
         Bytes 0 to 3 are `low`'s. Adding 8 to a nibble gives its byte's sign in all eight bits."""
@@ -566,7 +566,7 @@ class _NvWgmmaFence(OpPath):
         """Hands accumulators to the tensor core, and readies the A fragments made before it."""
 class _NvWgmmaMma_async(OpPath):
     satfinite: Self
-    def __call__(self, a: Any, b: Any, c: Any, /, *, accumulate: Any = None, shape: Any = None, satfinite: Any = None, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, accumulate: Any = None, shape: Any = None, satfinite: Any = None, returns: Any = None) -> Any:
         """`%d = nv.wgmma.mma_async.m64n256k16 %a, %b, %c` starts `a * b + c` in place.
 
         A is a fragment, a view or a descriptor; B is a view or a descriptor. Their order decides the
@@ -594,12 +594,12 @@ class _NvWmmaLoad(OpPath):
         needs `.row` or `.col`, and `stride=`: the elements from one line to the next."""
 class _NvWmmaMma(OpPath):
     satfinite: Self
-    def __call__(self, a: Any, b: Any, c: Any, /, *, satfinite: Any = None, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, satfinite: Any = None, returns: Any = None) -> Any:
         """`%d = nv.wmma.mma %a, %b, %c` is `a * b + c` on 16x16 matrices."""
 class _NvWmmaStore(OpPath):
     col: Self
     row: Self
-    def __call__(self, place: Any, value: Any, /, *, stride: Any = None, order: Any = None) -> Any:
+    def __call__(self, place: Any, value: Any, /, *_: Any, stride: Any = None, order: Any = None) -> Any:
         """`nv.wmma.store %view, %d` stores an accumulator where `nv.wmma.load` would load it."""
 class _Tile(OpPath):
     as_: _TileAs
@@ -630,7 +630,7 @@ class _TileCopy(OpPath):
     commit: _TileCopyCommit
     wait: _TileCopyWait
     async_: Self
-    def __call__(self, destination: Any, source: Any, /, *, asynchronous: Any = None, threads: Any = None) -> Any:
+    def __call__(self, destination: Any, source: Any, /, *_: Any, asynchronous: Any = None, threads: Any = None) -> Any:
         """Copies a whole shared matrix from or to the window at a global view's origin.
 
         Outside the global array it reads zeros and writes nothing. The block's threads share the work,
@@ -673,7 +673,7 @@ class _TileMma(OpPath):
     popc: Self
     satfinite: Self
     xor: Self
-    def __call__(self, a: Any, b: Any, c: Any, /, *, scale_a: Any = None, scale_b: Any = None, satfinite: Any = None, popc: Any = None, dp4a: Any = None, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, scale_a: Any = None, scale_b: Any = None, satfinite: Any = None, popc: Any = None, dp4a: Any = None, returns: Any = None) -> Any:
         """`%d = tile.mma %a, %b, %c` is `a * b + c`, for any multiple of an instruction's shape.
 
         A and B are fragments or shared views; a view stands for the window at its origin, over all its
@@ -687,7 +687,7 @@ class _TileMmaAsync(OpPath):
     popc: Self
     satfinite: Self
     xor: Self
-    def __call__(self, a: Any, b: Any, c: Any, /, *, accumulate: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, accumulate: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Any:
         """A warpgroup's `tile.mma` as one group of wgmmas, left in flight for `nv.wgmma.wait_group`.
 
         Where `accumulate` is false, C is ignored."""
@@ -703,11 +703,11 @@ class _TileShift(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
         """Moves e2m1 elements from where `ldmatrix` leaves them to where `mma.sync` reads them."""
 class _TileSlice(OpPath):
-    def __call__(self, whole: Any, top: Any, left: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, whole: Any, top: Any, left: Any, /, *_: Any, returns: Any = None) -> Any:
         """The part of a fragment that starts at (`top`, `left`). It costs nothing."""
 class _TileStore(OpPath):
     plain: Self
-    def __call__(self, view: Any, value: Any, /, *, plain: Any = None) -> Any:
+    def __call__(self, view: Any, value: Any, /, *_: Any, plain: Any = None) -> Any:
         """Stores a fragment at a view's origin. What falls outside a global array is dropped.
 
         `plain` keeps to ordinary stores, in place of `stmatrix`."""

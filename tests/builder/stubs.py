@@ -3,6 +3,7 @@
 import inspect
 import sys
 import textwrap
+from inspect import Parameter
 from pathlib import Path
 
 from mmair.builder import namespaces, reference
@@ -29,6 +30,12 @@ def call(mnemonic):
         each.replace(annotation="Any", default=each.default and each.empty)
         for each in reference.signature(mnemonic).parameters.values()
     ]
+    # Without a place for more, mypy refuses `op(*some, last)`.
+    kinds = [each.kind for each in parameters]
+    if (
+        count := kinds.count(Parameter.POSITIONAL_ONLY)
+    ) > 1 and Parameter.VAR_POSITIONAL not in kinds:
+        parameters.insert(count, Parameter("_", Parameter.VAR_POSITIONAL, annotation="Any"))
     text = str(inspect.Signature(parameters)).replace("'Any'", "Any")[1:-1]
     summary = inspect.getdoc(OPS[mnemonic]).replace("\\", "\\\\").replace('"""', "'''")
     doc = textwrap.indent(f'"""{summary}{" " * summary.endswith(chr(34))}"""', "    ")

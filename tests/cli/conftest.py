@@ -1,3 +1,4 @@
+import shlex
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +25,7 @@ def mmair(capsysbinary, tmp_path, monkeypatch):
 
     def run(line):
         with pytest.raises(SystemExit) as ended:
-            main(line.split(" "))
+            main(shlex.split(line))
         out, err = (each.decode(errors="replace") for each in capsysbinary.readouterr())
         return Outcome(ended.value.code or 0, out, err)
 

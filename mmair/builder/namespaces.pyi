@@ -96,12 +96,7 @@ class _ArithConvert(OpPath):
     ue4m3: Self
     ue8m0: Self
     def __call__(self, source: Any, /, *, to: Any = None, returns: Any = None) -> Any:
-        """`arith.convert.f16 %x` converts each element, on any target, and rounds only once.
-
-        Floats round to nearest even; tf32 and ue8m0 round ties away from zero. Floats of 8 bits or
-        fewer saturate at their largest finite value, which also stands for NaN where they have none;
-        the unsigned ones take the magnitude. A float becomes an integer by truncation, and saturates.
-        Integers wrap. A predicate becomes 0 or 1."""
+        """`arith.convert.f16 %x` converts each element, on any target, and rounds only once."""
 class _ArithDiv(OpPath):
     def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
         """The quotient. Integers round toward zero."""
@@ -215,9 +210,7 @@ class _GpuAtomic(OpPath):
     or_: Self
     xor: Self
     def __call__(self, place: Any, value: Any, /, *_: Any, mask: Any = None, expected: Any = None, kind: Any = None, returns: Any = None) -> Any:
-        """Combines a value into memory, relaxed, and gives what was there. Masked off, it gives zero.
-
-        `cas` stores the value only where memory equals `expected`."""
+        """Combines a value into memory, relaxed, and gives what was there. Masked off, it gives zero."""
 class _GpuBarrier(OpPath):
     warp: _GpuBarrierWarp
     def __call__(self) -> Any:
@@ -257,15 +250,10 @@ class _GpuLoad(OpPath):
     nc: Self
     volatile: Self
     def __call__(self, place: Any, /, *, mask: Any = None, ordering: Any = None, returns: Any = None) -> Any:
-        """Loads one element, or a vector if that is the result type. Masked off, it gives zero.
-
-        `acquire` has the scope of the whole GPU; `nc` promises that nobody writes the global array."""
+        """Loads one element, or a vector if that is the result type. Masked off, it gives zero."""
 class _GpuPrint(OpPath):
     def __call__(self, format: Any, /, *values: Any) -> Any:
-        """`gpu.print "k = {}", %k` prints a line from every thread that runs it. `{:8}` pads to 8.
-
-        A fragment prints once, as a matrix, and needs its whole warp or warpgroup. The warps of
-        warpgroup `n` take turns through the named barrier `15 - n`."""
+        """`gpu.print "k = {}", %k` prints a line from every thread that runs it. `{:8}` pads to 8."""
 class _GpuReinterpret(OpPath):
     def __call__(self, buffer: Any, offset: Any, /, *_: Any, returns: Any = None) -> Any:
         """Another view of the same shared memory, starting `offset` bytes into a whole buffer."""
@@ -330,10 +318,7 @@ class _NvAsm(OpPath):
     read: _NvAsmRead
     warp: _NvAsmWarp
     def __call__(self, text: Any, /, *inputs: Any, version: Any = None, returns: Any = None) -> Any:
-        """`%d = nv.asm "prmt.b32 $0, $1, $2, 0x5410;", %a, %b : b32` embeds PTX that may do anything.
-
-        `$0`, `$1`... are the results, then the operands. A value in several registers becomes a braced
-        list, and a view its address. `{version = "8.3"}` is the PTX version that the text needs."""
+        """`%d = nv.asm "prmt.b32 $0, $1, $2, 0x5410;", %a, %b : b32` embeds PTX that may do anything."""
 class _NvAsmPure(OpPath):
     def __call__(self, text: Any, /, *inputs: Any, version: Any = None, returns: Any = None) -> Any:
         """`nv.asm` that only computes, so it may be shared, moved or dropped."""
@@ -347,9 +332,7 @@ class _NvBar(OpPath):
     arrive: Self
     sync: Self
     def __call__(self, barrier: Any, threads: Any, /, *_: Any, action: Any = None) -> Any:
-        """`nv.bar.sync 1, 128` waits until 128 threads have come to barrier 1; `arrive` does not wait.
-
-        Barrier 0 is `gpu.barrier`'s."""
+        """`nv.bar.sync 1, 128` waits until 128 threads have come to barrier 1; `arrive` does not wait."""
 class _NvBarrier(OpPath):
     cluster: _NvBarrierCluster
 class _NvBarrierCluster(OpPath):
@@ -375,9 +358,7 @@ class _NvCpAsync(OpPath):
     ca: Self
     cg: Self
     def __call__(self, destination: Any, source: Any, bytes: Any, /, *_: Any, size: Any = None, mask: Any = None, cache: Any = None) -> Any:
-        """Starts copying 4, 8 or 16 bytes (`cg`: 16) for this thread from global to shared memory.
-
-        Only the first `size` bytes are read, or none where `mask` is false. The rest become zero."""
+        """Starts copying 4, 8 or 16 bytes (`cg`: 16) for this thread from global to shared memory."""
 class _NvCpAsyncBulk(OpPath):
     commit_group: _NvCpAsyncBulkCommit_group
     tensor: _NvCpAsyncBulkTensor
@@ -390,10 +371,7 @@ class _NvCpAsyncBulkTensor(OpPath):
     store: _NvCpAsyncBulkTensorStore
 class _NvCpAsyncBulkTensorLoad(OpPath):
     def __call__(self, destination: Any, tensor: Any, barrier: Any, /, *_: Any, multicast: Any = None) -> Any:
-        """Starts loading the box at a tensor map's origin; what lies outside the array becomes zero.
-
-        All of the box's bytes count toward the barrier. With `multicast`, each block of the cluster
-        whose bit is set gets them, at the same place and on its own copy of the barrier."""
+        """Starts loading the box at a tensor map's origin; what lies outside the array becomes zero."""
 class _NvCpAsyncBulkTensorStore(OpPath):
     def __call__(self, tensor: Any, source: Any, /, *_: Any) -> Any:
         """Starts storing a box at a tensor map's origin; what lies outside the array is dropped."""
@@ -452,10 +430,7 @@ class _NvLdmatrix(OpPath):
     x2: Self
     x4: Self
     def __call__(self, source: Any, /, *, shape: Any = None, count: Any = None, trans: Any = None, type: Any = None, returns: Any = None) -> Any:
-        """`%a = nv.ldmatrix.m8n8.x4.b16 %view : frag<a, 16x16xf16>` loads fragments.
-
-        Several results lie side by side: down M for A, along N otherwise. Given a pointer from each
-        lane instead of a view, it loads raw registers."""
+        """`%a = nv.ldmatrix.m8n8.x4.b16 %view : frag<a, 16x16xf16>` loads fragments."""
 class _NvMapa(OpPath):
     def __call__(self, place: Any, rank: Any, /, *_: Any, returns: Any = None) -> Any:
         """The same place in the shared memory of the block with this rank in the cluster."""
@@ -467,9 +442,7 @@ class _NvMbarrier(OpPath):
     wait: _NvMbarrierWait
 class _NvMbarrierArrive(OpPath):
     def __call__(self, barrier: Any, /, *, expect_tx: Any = None) -> Any:
-        """Arrives once, here or (through `nv.mapa`) in another block.
-
-        With `expect_tx`, the phase also waits for that many more bytes of TMA loads."""
+        """Arrives once, here or (through `nv.mapa`) in another block."""
 class _NvMbarrierInit(OpPath):
     def __call__(self, barrier: Any, count: Any, /, *_: Any) -> Any:
         """Sets up an mbarrier, each phase of which ends after `count` arrivals."""
@@ -506,9 +479,7 @@ class _NvMmaSync(OpPath):
     satfinite: Self
     xor: Self
     def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, scale_a: Any = None, scale_b: Any = None, shape: Any = None, kind: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Any:
-        """`%d = nv.mma.sync.m16n8k16 %a, %b, %c` is `a * b + c`. The fragments give the types.
-
-        With `scale_a=` and `scale_b=` it is block-scaled. The types imply a `kind`, if none is given."""
+        """`%d = nv.mma.sync.m16n8k16 %a, %b, %c` is `a * b + c`. The fragments give the types."""
 class _NvMmaSyncQuadpair(OpPath):
     def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, returns: Any = None) -> Any:
         """`%d = nv.mma.sync.quadpair %a, %b, %c` is the f16 `m8n8k4`: four products at once."""
@@ -528,9 +499,7 @@ class _NvPrefetchTensormap(OpPath):
         """Brings a tensor map into the cache that TMA reads it from."""
 class _NvPrmt(OpPath):
     def __call__(self, low: Any, high: Any, selector: Any, /, *_: Any, returns: Any = None) -> Any:
-        """`nv.prmt %low, %high, 0x5410` picks four of eight bytes, one for each nibble of `selector`.
-
-        Bytes 0 to 3 are `low`'s. Adding 8 to a nibble gives its byte's sign in all eight bits."""
+        """`nv.prmt %low, %high, 0x5410` picks four of eight bytes, one for each nibble of `selector`."""
 class _NvSetmaxnreg(OpPath):
     dec: Self
     inc: Self
@@ -567,10 +536,7 @@ class _NvWgmmaFence(OpPath):
 class _NvWgmmaMma_async(OpPath):
     satfinite: Self
     def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, accumulate: Any = None, shape: Any = None, satfinite: Any = None, returns: Any = None) -> Any:
-        """`%d = nv.wgmma.mma_async.m64n256k16 %a, %b, %c` starts `a * b + c` in place.
-
-        A is a fragment, a view or a descriptor; B is a view or a descriptor. Their order decides the
-        transposition. Where `accumulate` is false, C is ignored."""
+        """`%d = nv.wgmma.mma_async.m64n256k16 %a, %b, %c` starts `a * b + c` in place."""
 class _NvWgmmaWait_group(OpPath):
     def __call__(self, pending: Any, /, *accumulators: Any, returns: Any = None) -> Any:
         """Waits until at most `pending` groups are unfinished, and hands back finished accumulators."""
@@ -581,17 +547,12 @@ class _NvWmma(OpPath):
     store: _NvWmmaStore
 class _NvWmmaCast(OpPath):
     def __call__(self, *sources: Any, returns: Any = None) -> Any:
-        """Reads a wmma fragment's registers as other types, or the reverse. Passes use it.
-
-        A kernel that casts to or from a `frag` has all its wmma expanded, so that the layouts agree."""
+        """Reads a wmma fragment's registers as other types, or the reverse. Passes use it."""
 class _NvWmmaLoad(OpPath):
     col: Self
     row: Self
     def __call__(self, place: Any, /, *, stride: Any = None, order: Any = None, returns: Any = None) -> Any:
-        """`%a = nv.wmma.load %view : wmma<a, 16x16xf16, row>` loads A, B or an accumulator.
-
-        It is unchecked against a global array's extents. Given a pointer in place of the view, it
-        needs `.row` or `.col`, and `stride=`: the elements from one line to the next."""
+        """`%a = nv.wmma.load %view : wmma<a, 16x16xf16, row>` loads A, B or an accumulator."""
 class _NvWmmaMma(OpPath):
     satfinite: Self
     def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, satfinite: Any = None, returns: Any = None) -> Any:
@@ -620,9 +581,7 @@ class _TileAs(OpPath):
     a: Self
     acc: Self
     def __call__(self, source: Any, /, *, role: Any = None, returns: Any = None) -> Any:
-        """`tile.as.a %acc` is the same matrix in another role: free for 16-bit elements, else shuffled.
-
-        An accumulator and an A operand turn into each other."""
+        """`tile.as.a %acc` is the same matrix in another role: free for 16-bit elements, else shuffled."""
 class _TileBroadcast(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
         """A one-row or one-column accumulator, repeated to fill the result. It costs nothing."""
@@ -631,11 +590,7 @@ class _TileCopy(OpPath):
     wait: _TileCopyWait
     async_: Self
     def __call__(self, destination: Any, source: Any, /, *_: Any, asynchronous: Any = None, threads: Any = None) -> Any:
-        """Copies a whole shared matrix from or to the window at a global view's origin.
-
-        Outside the global array it reads zeros and writes nothing. The block's threads share the work,
-        or each aligned group of `threads` does. With `async`, a copy into shared memory is done only
-        after `tile.copy.commit` and `tile.copy.wait`. Other threads see it after a barrier."""
+        """Copies a whole shared matrix from or to the window at a global view's origin."""
 class _TileCopyCommit(OpPath):
     def __call__(self) -> Any:
         """Closes a group of this thread's `tile.copy.async`s, even an empty one."""
@@ -660,9 +615,7 @@ class _TileLoad(OpPath):
     scales: _TileLoadScales
     plain: Self
     def __call__(self, view: Any, /, *, plain: Any = None, returns: Any = None) -> Any:
-        """Loads the fragment at a view's origin. Outside a global array it reads zeros.
-
-        `plain` keeps to ordinary loads, in place of `ldmatrix`."""
+        """Loads the fragment at a view's origin. Outside a global array it reads zeros."""
 class _TileLoadScales(OpPath):
     def __call__(self, view: Any, /, *, returns: Any = None) -> Any:
         """Loads the block scales at a view's origin. Outside a global array it reads zero bytes."""
@@ -674,23 +627,14 @@ class _TileMma(OpPath):
     satfinite: Self
     xor: Self
     def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, scale_a: Any = None, scale_b: Any = None, satfinite: Any = None, popc: Any = None, dp4a: Any = None, returns: Any = None) -> Any:
-        """`%d = tile.mma %a, %b, %c` is `a * b + c`, for any multiple of an instruction's shape.
-
-        A and B are fragments or shared views; a view stands for the window at its origin, over all its
-        K. A warpgroup's accumulator uses wgmma, and waits for it. A warp's `satfinite` clamps once,
-        at the end, and a warpgroup's after each instruction.
-
-        A warp may also multiply f32, with IEEE fused multiply-adds; scale blocks of K by `scale_a` and
-        `scale_b`; or keep integers off the tensor cores with `dp4a`."""
+        """`%d = tile.mma %a, %b, %c` is `a * b + c`, for any multiple of an instruction's shape."""
 class _TileMmaAsync(OpPath):
     and_: Self
     popc: Self
     satfinite: Self
     xor: Self
     def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, accumulate: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Any:
-        """A warpgroup's `tile.mma` as one group of wgmmas, left in flight for `nv.wgmma.wait_group`.
-
-        Where `accumulate` is false, C is ignored."""
+        """A warpgroup's `tile.mma` as one group of wgmmas, left in flight for `nv.wgmma.wait_group`."""
 class _TileReduce(OpPath):
     add: Self
     col: Self
@@ -708,9 +652,7 @@ class _TileSlice(OpPath):
 class _TileStore(OpPath):
     plain: Self
     def __call__(self, view: Any, value: Any, /, *_: Any, plain: Any = None) -> Any:
-        """Stores a fragment at a view's origin. What falls outside a global array is dropped.
-
-        `plain` keeps to ordinary stores, in place of `stmatrix`."""
+        """Stores a fragment at a view's origin. What falls outside a global array is dropped."""
 class _TileZero(OpPath):
     def __call__(self, *, returns: Any = None) -> Any:
         """A fragment or vector of zeros."""

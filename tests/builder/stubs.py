@@ -37,7 +37,8 @@ def call(mnemonic):
     ) > 1 and Parameter.VAR_POSITIONAL not in kinds:
         parameters.insert(count, Parameter("_", Parameter.VAR_POSITIONAL, annotation="Any"))
     text = str(inspect.Signature(parameters)).replace("'Any'", "Any")[1:-1]
-    summary = inspect.getdoc(OPS[mnemonic]).replace("\\", "\\\\").replace('"""', "'''")
+    summary = inspect.getdoc(OPS[mnemonic]).partition("\n\n")[0]
+    summary = summary.replace("\\", "\\\\").replace('"""', "'''")
     doc = textwrap.indent(f'"""{summary}{" " * summary.endswith(chr(34))}"""', "    ")
     return [f"def __call__({', '.join(filter(None, ['self', text]))}) -> Any:", doc]
 

@@ -6,19 +6,11 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mmair.builder import Element, Expr, Fragment, Order, Scalar, arith, tile
+from mmair.builder import Element, Expr, Fragment, Scalar, arith, tile
 from mmair.errors import ArgumentError
 from mmair.kernels.activations import ACTIVATIONS, round_to_integer
-from mmair.kernels.problem import Epilogue, Storage
+from mmair.kernels.problem import Epilogue
 from mmair.kernels.work import member
-
-COUNTS = Storage(Element.s32, Order.STRIDED, align=0)
-
-
-def _addends(epilogue: Epilogue) -> dict[str, Storage]:
-    counts = dict.fromkeys(["a_counts", "b_counts"], COUNTS) if epilogue.counted else {}
-    given = {"C": epilogue.c, "bias": epilogue.bias}
-    return {name: storage for name, storage in given.items() if storage} | counts
 
 
 def working_type(epilogue: Epilogue, sums: Element) -> Element:
@@ -33,7 +25,7 @@ def epilogue_parameters(
 ) -> dict[str, Any]:
     """The parameters that follow D."""
     factors = ["alpha"] * epilogue.scaled + ["beta"] * bool(epilogue.c)
-    views = {name: storage.view(shape) for name, storage in _addends(epilogue).items()}
+    views = {name: storage.view(shape) for name, storage in epilogue.addends.items()}
     return views | dict.fromkeys(factors, Scalar(working_type(epilogue, sums)))
 
 
@@ -58,20 +50,24 @@ def finish(
 ) -> Expr:
     """The part of D whose corner is at (top, left), from its sums."""
 
-    def addend(name: str, element: Element) -> Expr:
+    def addend(name: str, element: Element) -> Any:
         view = member(given[name], layer)[top, left]
-        loaded: Expr = tile.load(view, returns=sums.type.with_element(view.element))
-        return loaded.to(element)
+        whole, repeats = sums.type.with_element(view.element), epilogue.addends[name].repeats
+        if repeats is None or view.element.bits < 16:
+            return tile.load(view, returns=whole).to(element)
+        sides = [1 if axis == repeats else side for axis, side in enumerate(whole.shape)]
+        vector = tile.load(view, returns=whole.with_shape(*sides)).to(element)
+        return tile.broadcast(vector, returns=whole.with_element(element))
 
     value, working = sums, working_type(epilogue, sums.element)
-    if epilogue.counted:
+    if epilogue.a_counts:
         value = (
             addend("a_counts", value.element) - value + (addend("b_counts", value.element) - value)
         )
     if epilogue.scaled:
         value = value.to(working) * given["alpha"]
     if epilogue.c:
-        value = arith.fma(addend("C", working), given["beta"], value.to(working))
+        value = arith.fma(addend("c", working), given["beta"], value.to(working))
     if epilogue.bias:
         value = value.to(working) + addend("bias", working)
     if epilogue.activation:

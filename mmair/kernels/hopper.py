@@ -90,7 +90,7 @@ class Layout:
         sums = Fragment(problem.precision.accumulator, Role.ACC, (rows, step.n), warpgroup=True)
         width = math.gcd(step.n * result.element.bits // 8, max(SWIZZLES))
         slots = None
-        if result.order is Order.ROW and min(result.align, width) >= CHUNK:
+        if result.is_dense and width >= CHUNK:
             slots = _buffer(result, consumers * SLOTS, (WGMMA_M, width * 8 // result.element.bits))
         a, b = (_buffer(problem.operand(role), 1, step.of(role)) for role in (Role.A, Role.B))
         room = (target.shared_bytes - (slots.size if slots else 0)) // (

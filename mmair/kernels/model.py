@@ -13,8 +13,10 @@ from attrs import evolve
 
 from mmair.builder import Element, Order
 from mmair.errors import ArgumentError
-from mmair.isa.targets import Feature, Target
+from mmair.isa.mma import WGMMA_M
+from mmair.isa.targets import WARPGROUP, Feature, Target
 from mmair.kernels import hopper, multistage
+from mmair.kernels.epilogue import working_type
 from mmair.kernels.problem import Problem, Schedule
 
 # In bytes a cycle: for the whole card, or for one multiprocessor.
@@ -47,22 +49,33 @@ def fits(problem: Problem, schedule: Schedule, target: Target) -> int:
         return 0
 
 
+def _most_sums(problem: Problem) -> int:
+    """The accumulator registers that leave a thread enough for the epilogue."""
+    epilogue, sums = problem.epilogue, problem.precision.accumulator
+    is_busy = epilogue.c or epilogue.bias or epilogue.custom
+    if (is_busy or epilogue.activation) and working_type(epilogue, sums).bits > sums.bits:
+        return 64
+    return 128 if is_busy or epilogue.a_counts or not epilogue.result.is_dense else 192
+
+
 def tilings(problem: Problem, target: Target) -> Iterator[Schedule]:
     """The schedules worth trying, without splits. The first is for large problems."""
-    line = 1024 // problem.bits
+    line, most = 1024 // problem.bits, _most_sums(problem)
     if problem.suits_wgmma(target):
         widths = (256, 192, 160, 128, 112, 96, 64, 48, 32, 16, 8)
         for m, n, cluster, ping_pong in product((128, 64), widths, (2, 1), (False, True)):
             schedule = Schedule((m, n, line), cluster=cluster, ping_pong=ping_pong)
-            if (m * n >= 128 * 96 or not (ping_pong or cluster > 1)) and fits(
-                problem, schedule, target
-            ):
+            sums = (m if ping_pong else WGMMA_M) * n // WARPGROUP * (1 + problem.promote)
+            # Only large tiles gain from sharing B or from taking turns.
+            pays = m * n >= 128 * 96 or not (ping_pong or cluster > 1)
+            is_staged = problem.epilogue.result.is_dense or not ping_pong
+            if sums <= most and pays and is_staged and fits(problem, schedule, target):
                 yield schedule
         return
     # Without cp.async a stage passes through registers, so it is kept shallow.
     least, depths = (3, [line, line // 2]) if Feature.CP_ASYNC in target else (2, [line // 2])
     sides = [(128, 256), (128, 128), (128, 64), (64, 64), (64, 32), (64, 16), (32, 32)]
-    for m, n in sides:
+    for m, n in sides[2:] if most < 128 else sides:
         # The widest tile pays only where it keeps its full depth.
         usable = [Schedule((m, n, k)) for k in depths if n < 256 or k == line]
         yield from [each for each in usable if fits(problem, each, target) >= least][:1]
@@ -85,8 +98,9 @@ def _cycles(problem: Problem, schedule: Schedule, sizes: Sizes, target: Target, 
     m, n, k = schedule.tile
     line_bytes, tiles = k * problem.bits / 8, tile_count(sizes, schedule)
     waves, steps = _count(tiles, sms), _count(sizes.k, k * schedule.splits)
+    # Shared memory is written once, and read for each warp or warpgroup that needs the lines.
     if problem.suits_wgmma(target):
-        rate, shared = 2048 * 16 / problem.bits, m // 64 * (64 + n) * line_bytes
+        rate, shared = 2048 * 16 / problem.bits, (m // WGMMA_M * (WGMMA_M + n) + m + n) * line_bytes
     else:
         is_fast = multistage.is_native(problem, target) and problem.a.element is not Element.f64
         rate, shared = 1024 * 16 / problem.bits if is_fast else 128, 3 * (m + n) * line_bytes

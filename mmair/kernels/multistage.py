@@ -19,7 +19,6 @@ from mmair.builder import (
     Expr,
     Fragment,
     Module,
-    Order,
     Role,
     Shared,
     Variable,
@@ -33,7 +32,7 @@ from mmair.builder import (
 )
 from mmair.errors import ArgumentError
 from mmair.isa.mma import MMA_FORMS, WMMA_SHAPE, MmaShape
-from mmair.isa.swizzle import CHUNK, SWIZZLES
+from mmair.isa.swizzle import SWIZZLES
 from mmair.isa.targets import WARP, Feature, Target
 from mmair.kernels.epilogue import finish, pieces, store_directly
 from mmair.kernels.problem import Problem, Schedule
@@ -218,8 +217,8 @@ class _Kernel:
             if in_fragments:
                 sums = self._multiply_fragments(ahead, sums)
             else:
-                views = self._views(0).values()
-                sums = tile.mma(*views, sums, dp4a=bool(problem.kind), **problem.modifiers)
+                a, b = self._views(0).values()
+                sums = tile.mma(a, b, sums, dp4a=bool(problem.kind), **problem.modifiers)
                 self._turn_ring()
             total.set(total + sums if problem.promote else sums)
         return total.get()
@@ -272,7 +271,7 @@ class _Kernel:
         result, top, left = epilogue.result, item.top + self.top, item.left + self.left
         line_bytes = step.n * result.element.bits // 8
         # A quad's narrow elements fill only part of a sector, so they go through shared memory.
-        gathers = result.element.bits < 32 and result.order is Order.ROW and result.align == CHUNK
+        gathers = result.element.bits < 32 and result.is_dense
         if not gathers or step.m * line_bytes > self.memory.type.size:
             store_directly(epilogue, self.given, sums, item.layer, top, left)
             return
@@ -285,6 +284,9 @@ class _Kernel:
         for down, across, piece in pieces(sums, 16, 16):
             value = finish(epilogue, self.given, piece, item.layer, top + down, left + across)
             tile.store(own[down, across], value)
+            if epilogue.addends:
+                # Or ptxas would start all the pieces' loads at once, and run out of registers.
+                gpu.barrier.warp()
         gpu.barrier()
         matrix = self.given["D"] if item.layer is None else self.given["D"][item.layer]
         tile.copy(matrix[item.top, item.left], whole)

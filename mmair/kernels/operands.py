@@ -203,3 +203,8 @@ def storage_of(array: Array) -> Storage:
             length = array.shape[axis] * array.dtype.itemsize
             return Storage(element, order, math.gcd(alignment(array, axis), length))
     return Storage(element, Order.STRIDED, align=0)
+
+
+def addend_storage(array: Array) -> Storage:
+    repeats = next((axis for axis in (0, 1) if not array.strides[1 + axis]), None)
+    return evolve(storage_of(array), repeats=repeats)

@@ -17,8 +17,15 @@ from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import WARP, Feature
 from mmair.kernels import model, reduction, repack, tuning, weights
 from mmair.kernels.generate import build
-from mmair.kernels.operands import Operand, alignment, is_weighted, storage_of, transposed
-from mmair.kernels.problem import Epilogue, Problem, Schedule, Storage, loses_bits
+from mmair.kernels.operands import (
+    Operand,
+    addend_storage,
+    alignment,
+    is_weighted,
+    storage_of,
+    transposed,
+)
+from mmair.kernels.problem import ADDENDS, Epilogue, Problem, Schedule, Storage, loses_bits
 from mmair.kernels.repack import Repack
 from mmair.kernels.sequence import Factor, Launches, compiled
 from mmair.runtime.arrays import Array
@@ -86,17 +93,15 @@ class Planner:
     def _epilogue(self, swap: bool) -> tuple[Epilogue, list[Any]]:
         """The last kernel's epilogue, and its arguments from D on."""
         request = self.request
-        names = [n for n in ("out", "c", "bias", "a_counts", "b_counts") if n in self.arrays]
-        arrays = {
-            name: transposed(self.arrays[name]) if swap else self.arrays[name] for name in names
-        }
-        result, c, bias = (
-            storage_of(arrays[n]) if n in arrays else None for n in ("out", "c", "bias")
-        )
-        assert result is not None
-        scaled, counted = request.alpha is not None, "a_counts" in arrays
+        arrays = {name: self.arrays[name] for name in ("out", *ADDENDS) if name in self.arrays}
+        arrays = {name: transposed(each) if swap else each for name, each in arrays.items()}
         epilogue = Epilogue(
-            result, scaled, c, bias, request.activation, request.epilogue, counted, swap
+            storage_of(arrays["out"]),
+            scaled=request.alpha is not None,
+            activation=request.activation,
+            custom=request.epilogue,
+            transposed=swap,
+            **{name: addend_storage(arrays[name]) for name in ADDENDS if name in arrays},
         )
         return epilogue, [*arrays.values(), *filter(None, [request.alpha, request.beta])]
 

@@ -15,6 +15,8 @@ from mmair.isa.precision import MathPrecision
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import Feature, Target
 
+ADDENDS = ("c", "bias", "a_counts", "b_counts")
+
 
 @frozen(cache_hash=True)
 class Storage:
@@ -23,6 +25,13 @@ class Storage:
     element: Element
     order: Order = Order.ROW
     align: int = CHUNK
+    repeats: int | None = None
+    """An axis along which all elements are one, as in a bias."""
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its rows can be moved 16 bytes at a time."""
+        return self.order is Order.ROW and self.align == CHUNK
 
     def view(self, shape: tuple[Any, ...]) -> Global:
         return Global(self.element, shape, self.order, align=self.align)
@@ -38,10 +47,17 @@ class Epilogue:
     bias: Storage | None = None
     activation: str | None = None
     custom: Callable[..., Expr] | None = None
-    counted: bool = False
-    """The sum counts bits set in both operands, and each one's own count makes it a distance."""
+    a_counts: Storage | None = None
+    b_counts: Storage | None = None
+    """Where the sum counts bits set in both operands, their own counts make it a distance."""
     transposed: bool = False
     """The kernel's rows are the caller's columns."""
+
+    @property
+    def addends(self) -> dict[str, Storage]:
+        """The matrices that it reads, in the order of the parameters."""
+        named = {name: getattr(self, name) for name in ADDENDS}
+        return {name: storage for name, storage in named.items() if storage}
 
 
 @frozen(cache_hash=True)

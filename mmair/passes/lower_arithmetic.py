@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from mmair.builder import Expr, Scalar, arith, const
 from mmair.builder.context import make
-from mmair.dialects.arith.elementwise import HALF_FLOATS, Add, Elementwise, Mul, Sub
+from mmair.dialects.arith.elementwise import HALF_FLOATS, Add, Div, Elementwise, Mul, Rem, Sub
+from mmair.dialects.scalars import S32, U32, constant
 from mmair.ir import Type
 from mmair.isa.elements import Element
 from mmair.isa.targets import Feature, Target
@@ -49,3 +50,28 @@ def _half_floats(op: Elementwise, target: Target) -> Replacement:
     if isinstance(op.shaped, Scalar):
         return in_f32(*operands)
     return element_by_element(in_f32, operands, op.results[0].type)
+
+
+def _quotient(dividend: Expr, divisor: int) -> Expr:
+    """By a shift, or by Granlund and Montgomery's multiplication with a rounded-up reciprocal."""
+    element, shift = dividend.element, (divisor - 1).bit_length()
+    if divisor == 1 << shift:
+        # A shift rounds down, so a negative dividend is first moved toward zero.
+        return dividend + (dividend >> 31 & divisor - 1 if element.is_signed else 0) >> shift
+    # The reciprocal has one bit more than its type. Adding the dividend makes up for that bit.
+    reciprocal = (1 << 32 - element.is_signed + shift) // divisor + 1
+    high: Expr = arith.mul.hi(dividend, const(element.wrap(reciprocal), element))
+    if element.is_signed:
+        return (high + dividend >> shift - 1) - (dividend >> 31)
+    return high + (dividend - high >> 1) >> shift - 1
+
+
+@LOWERINGS.on(Rem)
+@LOWERINGS.on(Div)
+def _by_constant(op: Div | Rem, target: Target) -> Replacement:
+    """ptxas divides by way of a floating-point reciprocal, even by two."""
+    dividend, divisor = Expr(op.lhs), constant(op.rhs)
+    if dividend.type not in (S32, U32) or divisor is None or divisor < 2:
+        return None
+    quotient = _quotient(dividend, divisor)
+    return quotient if isinstance(op, Div) else dividend - quotient * divisor

@@ -59,7 +59,9 @@ def _origin(place: Place, rank: int, extra: Sequence[Index] = ()) -> list[_Sum]:
 
 
 def _bytes(elements: Index, bits: int) -> Index:
-    return elements * (bits // 8) if bits >= 8 else elements >> (8 // bits).bit_length() - 1
+    # ptxas keeps a 64-bit multiplication by two as one, but folds a shift into the addition.
+    shift = bits.bit_length() - 4
+    return elements << shift if shift >= 0 else elements >> -shift
 
 
 def _advance(pointer: Expr, distance: Index) -> Expr:

@@ -159,7 +159,8 @@ class _Kernel:
         with when(warp == 0), when(nv.elect()):
             self._set_up()
         if self.clustered:
-            nv.barrier.cluster.arrive()
+            # The set-up's fence has released the barriers; a plain arrival adds a GPU-wide one.
+            nv.barrier.cluster.arrive(relaxed=True)
             nv.barrier.cluster.wait()
         else:
             gpu.barrier()

@@ -45,7 +45,7 @@ RUN = 32
 """The weights in one thread's load."""
 WORD = 8
 """The weights in one register. A group of them with one scale is a multiple of this."""
-_QUAD = 4
+_QUAD, _QUADS = 4, 8
 _LOAD = Vector(Element.b32, 4)
 _BOTH_HALVES = 0x10001
 
@@ -65,16 +65,27 @@ class Weighted:
 def widen(word: Expr, weight: Element, half: Element) -> list[Expr]:
     """Eight weights as four pairs of 16-bit floats: pair n holds weights n and n + 4."""
     pair = Vector(half, 2)
-    nibbles = [word >> 4 * n for n in range(4)]
+    places = range(0, 16, 4)
     if weight.is_float:
         # With its exponent at the bottom of the wider field, e2m1 is only a power of two too small.
-        magnitudes = [(n & 0x7 * _BOTH_HALVES) << half.fraction_bits - 1 for n in nibbles]
-        codes = [m | (n & 0x8 * _BOTH_HALVES) << 12 for m, n in zip(magnitudes, nibbles)]
+        codes = [
+            _field(word, at, 3, half.fraction_bits - 1) | _field(word, at + 3, 1, 15)
+            for at in places
+        ]
         return [code.bitcast(pair) * 2.0 ** (half.bias - weight.bias) for code in codes]
-    # In the low fraction bits of this power of two, a nibble counts in ones. ptxas makes one lop3.
+    # In the low fraction bits of this power of two, a nibble counts in ones.
     base, offset = 2.0**half.fraction_bits, -int(weight.smallest)
     pattern = (half.encode(base) | offset) * _BOTH_HALVES
-    return [(n & 0xF * _BOTH_HALVES ^ pattern).bitcast(pair) - (base + offset) for n in nibbles]
+    # ptxas does not join two operations that each have a constant.
+    and_xor = f"lop3.b32 $0, $1, {0xF * _BOTH_HALVES:#x}, {pattern:#x}, {0xF0 & 0xCC ^ 0xAA:#x};"
+    codes = [nv.asm.pure(and_xor, word >> at, returns="b32") for at in places]
+    return [code.bitcast(pair) - (base + offset) for code in codes]
+
+
+def _field(word: Expr, start: int, bits: int, place: int) -> Expr:
+    """These bits of each half, moved to another place in it."""
+    moved = word << place - start if place > start else word >> start - place
+    return moved & ((1 << bits) - 1 << place) * _BOTH_HALVES
 
 
 def _interleaved(eight: Expr) -> list[Expr]:
@@ -97,28 +108,29 @@ class _Kernel:
         # Blocks that share weights are neighbours, so that all but one find them in L2.
         self.top = (number // across % down).to("s32") * spec.tile[0]
         self.left = (number % across).to("s32") * spec.tile[1]
-        self.rows = [self.top + lane // _QUAD + n for n in range(0, spec.tile[0], 8)]
-        self.tokens = [self.left + lane // _QUAD + n for n in range(0, spec.tile[1], 8)]
-        self.own = lane % _QUAD * RUN
+        # This thread's other lines are constants away from these, and so need no registers.
+        self.row, self.token = self.top + lane // _QUAD, self.left + lane // _QUAD
+        # Unsigned places along K need no sign in their divisions and addresses.
+        self.own = lane.to("u32") % _QUAD * RUN
         self.weights, self.activations = (member(given[n], self.layer) for n in "WX")
-        self.depth = self.activations.dim(1)
+        self.depth = self.activations.dim(1).to("u32")
 
     def _fetch(self, k: Expr) -> list[Expr]:
         """For each of this thread's rows: its run of weights, then their scales."""
-        spec, fetched = self.spec, []
-        for row in self.rows:
-            inside = arith.cmp.below(row, self.weights.dim(0)) & arith.cmp.below(k, self.depth)
-            fetched.append(gpu.load.nc(self.weights[row, k // WORD], mask=inside, returns=_LOAD))
+        spec, fetched, words = self.spec, [], self.weights[self.row, k // WORD]
+        for down in range(0, spec.tile[0], _QUADS):
+            inside = (self.row < self.weights.dim(0) - down) & (k < self.depth)
+            fetched.append(gpu.load.nc(words[down, 0], mask=inside, returns=_LOAD))
             if spec.scales:
                 scales = member(self.given["scales"], self.layer)
                 starts = range(0, RUN, RUN if spec.group % RUN == 0 else WORD)
-                groups = [((k + start).to("u32") // spec.group) for start in starts]
-                fetched += [gpu.load.nc(scales[row, group], mask=inside) for group in groups]
+                groups = [scales[self.row, (k + start) // spec.group] for start in starts]
+                fetched += [gpu.load.nc(group[down, 0], mask=inside) for group in groups]
         return fetched
 
     def _weights(self, fetched: Sequence[Expr], word: int) -> list[list[Expr]]:
         """For each row, one word's four pairs, scaled."""
-        spec, each, rows = self.spec, len(fetched) // len(self.rows), []
+        spec, each, rows = self.spec, len(fetched) * _QUADS // self.spec.tile[0], []
         for start in range(0, len(fetched), each):
             packed, *scales = fetched[start : start + each]
             pairs = widen(packed.split(Element.u32)[word], spec.weight, spec.activation)
@@ -131,7 +143,7 @@ class _Kernel:
         a = Fragment(spec.activation, Role.A, (spec.tile[0], 2 * 16))
         b = Fragment(spec.activation, Role.B, (2 * 16, 8))
         sums = Variable(tile.zero(returns=Fragment(Element.f32, Role.ACC, spec.tile)), "sums")
-        first = gpu.warp_id() * _QUAD * RUN
+        first = gpu.warp_id().to("u32") * _QUAD * RUN
         ahead = [*map(Variable, self._fetch(first + self.own))]
         with loop(first, self.depth, stride, unroll=False) as start:
             k, fetched = start + self.own, [each.get() for each in ahead]
@@ -139,9 +151,9 @@ class _Kernel:
                 variable.set(loaded)
             for word in range(RUN // WORD):
                 columns = []
-                for token in self.tokens:
-                    inside = (token < self.activations.dim(0)) & arith.cmp.below(k, self.depth)
-                    place = self.activations[token, k][0, word * WORD]
+                for down in range(0, spec.tile[1], _QUADS):
+                    inside = (self.token < self.activations.dim(0) - down) & (k < self.depth)
+                    place = self.activations[self.token, k][down, word * WORD]
                     eight = gpu.load.nc(place, mask=inside, returns=_LOAD)
                     columns.append(arith.bitcast(*_interleaved(eight), returns=b))
                 by_column = [pair for pairs in zip(*self._weights(fetched, word)) for pair in pairs]

@@ -64,25 +64,14 @@ def by_pointers(a, b, out, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.c
 
 
 @triton.jit(do_not_specialize=["M", "N", "K"])
-def by_tma(
-    a,
-    b,
-    out,
-    M,
-    N,
-    K,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-    BK: tl.constexpr,
-    PROMOTE_EVERY: tl.constexpr,
-):
+def by_tma(a, b, out, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     tiles = tl.cdiv(M, BM) * tl.cdiv(N, BN)
     for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
         top, left = _corner(tile, M, N, BM, BN)
         sums = tl.zeros((BM, BN), tl.float32)
         for step in range(tl.cdiv(K, BK)):
             lhs, rhs = a.load([top, step * BK]), b.load([left, step * BK])
-            sums = tl.dot(lhs, rhs.T, sums, max_num_imprecise_acc=PROMOTE_EVERY)
+            sums = tl.dot(lhs, rhs.T, sums)
         out.store([top, left], sums.to(out.dtype))
 
 
@@ -106,7 +95,7 @@ def _launch_by_tma(blocks: int, config: Config, out: Any, a: Any, b: Any) -> Non
     boxes = (a, [m, k]), (b.T, [n, k]), (out, [m, n])
     maps = [TensorDescriptor.from_tensor(*each) for each in boxes]
     grid = (min(blocks, _tiles(config, out)),)
-    by_tma[grid](*maps, *out.shape, len(b), PROMOTE_EVERY=None, **config._asdict())
+    by_tma[grid](*maps, *out.shape, len(b), **config._asdict())
 
 
 def variants(gpu: Gpu, b: Any) -> Iterator[Callable[[Any, Any, Any], None]]:

@@ -20,6 +20,7 @@ def measure():
     import torch
     from numba import cuda as numba_cuda
 
+    from mmair import matmul
     from mmair.emit.program import ScalarParam
     from mmair.isa.elements import Element
     from mmair.runtime import Kernel
@@ -49,6 +50,9 @@ def measure():
         "3 torch tensors as tensor maps, 9 other arguments": lambda: tma(*mapped),
         "3 numba arrays and a number": lambda: plain(x, y, z, 1),
         "a bound kernel": bound,
+        "matmul of torch tensors, into out=": lambda: matmul(a, b, out=c),
+        "matmul of torch tensors, into a new one": lambda: matmul(a, b),
+        "of which the stand-in tensor's new_empty": lambda: a.new_empty((128, 128), dtype=a.dtype),
     }
     for name, statement in rows.items():
         print(f"{microseconds(statement):7.2f} us  {name}")

@@ -169,9 +169,9 @@ class Planner:
         shape = rest[0].shape
         tokens = 8 if shape[2] <= 8 else 16
         # Taller tiles read the activations less often, but there must be enough to fill the card.
-        rows = (
-            32 if _blocks(shape, (32, tokens)) >= multiprocessors(self.launches.gpu) * 0.9 else 16
-        )
+        fills = _blocks(shape, (32, tokens)) >= multiprocessors(self.launches.gpu) * 0.9
+        # They have no registers to spare for more than one scale to a run.
+        rows = 32 if fills and self.request.group % weights.RUN == 0 else 16
         scale_type = storage_of(scales).element if scales else None
         spec = weights.Weighted(
             half, b.element, scale_type, self.request.group, (rows, tokens), epilogue

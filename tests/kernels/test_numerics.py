@@ -181,3 +181,15 @@ def test_four_bit_weights_in_tall_tiles_with_a_bias(rng):
     a, bias = small_integers(rng, (2, 8, 64), np.float16), small_integers(rng, 4000, np.float16)
     weights = small_integers(rng, (64, 4000), ml_dtypes.int4)
     np.testing.assert_array_equal(matmul(a, weights, bias=bias), product(a, weights) + bias)
+
+
+@pytest.mark.parametrize(("weight", "group"), [("int4", 128), ("float4_e2m1fn", 8)])
+def test_sixteen_rows_by_many_scaled_weights_do_not_spill(weight, group, rng):
+    a, weights = (
+        small_integers(rng, (16, 128), "bfloat16"),
+        small_integers(rng, (128, 3835), weight),
+    )
+    scales = small_integers(rng, (128 // group, 3835), np.float32)
+    with watched():
+        found = matmul(a, weights, scales=scales, out_dtype="f32")
+    np.testing.assert_array_equal(found, product(a, weights.astype("f4") * scales.repeat(group, 0)))

@@ -56,8 +56,9 @@ def test_highlighting_keeps_the_text():
     assert Page(ir_html(module)).text == str(module)
     ptx = mmair.compile(module, "sm_90a").ptx
     assert token.Error not in {kind for kind, _ in PtxLexer().get_tokens(ptx)}
-    shown, _, note = Page(ptx_html(ptx)).text.rpartition("// ")
-    assert ptx.startswith(shown) and re.match(r"[\d,]+ more lines", note)
+    excerpt = "".join(ptx.splitlines(keepends=True)[:100])
+    assert Page(ptx_html(excerpt)).text == excerpt
+    assert Page(ptx_html("ret;\n" * 650)).text.startswith("ret;\n" * 600 + "// 50 more lines")
 
 
 def test_the_card_shows_the_kernel_and_keeps_the_users_text_as_text():

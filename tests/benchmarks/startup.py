@@ -5,6 +5,7 @@ python -m tests.benchmarks.startup [--peers PYTHON_WITH_TRITON]
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -15,13 +16,18 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 ROUNDS = 15
 
 
+def clocks():
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.perf_counter(), used.ru_utime + used.ru_stime
+
+
 def seconds(command, bytecode):
-    """As installed: with Python's bytecode and the parser's tables, but no cached result."""
+    """Elapsed and processor time, with bytecode and the parser's tables but no cached result."""
     environment = os.environ | {"MMAIR_NO_CACHE": "1", "PYTHONPYCACHEPREFIX": bytecode}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    start = time.perf_counter()
+    start = clocks()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
-    return time.perf_counter() - start
+    return [after - before for before, after in zip(start, clocks())]
 
 
 def main():
@@ -35,10 +41,11 @@ def main():
     # The commands take turns, so that other work on the machine weighs on all alike.
     with tempfile.TemporaryDirectory() as bytecode:
         rounds = [[seconds(each, bytecode) for each in commands.values()] for _ in range(ROUNDS)]
-    best = [min(times) for times in zip(*rounds)]
-    print(f"best of {ROUNDS}")
-    for name, elapsed in zip(commands, best):
-        print(f"{name:16} {elapsed * 1000:5.0f} ms  {elapsed / best[0]:.2f}x")
+    best = [[min(clock) for clock in zip(*runs)] for runs in zip(*rounds)]
+    print(f"best of {ROUNDS}, elapsed and processor time")
+    for name, times in zip(commands, best):
+        cells = (f"{own * 1000:5.0f} ms {own / peer:5.2f}x" for own, peer in zip(times, best[0]))
+        print(f"{name:16}", *cells, sep="  ")
 
 
 if __name__ == "__main__":

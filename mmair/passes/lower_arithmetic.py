@@ -66,8 +66,6 @@ def _quotient(dividend: Expr, divisor: int) -> Expr:
     return high + (dividend - high >> 1) >> shift - 1
 
 
-@LOWERINGS.on(Rem)
-@LOWERINGS.on(Div)
 def _by_constant(op: Div | Rem, target: Target) -> Replacement:
     """ptxas divides by way of a floating-point reciprocal, even by two."""
     dividend, divisor = Expr(op.lhs), constant(op.rhs)
@@ -75,3 +73,7 @@ def _by_constant(op: Div | Rem, target: Target) -> Replacement:
         return None
     quotient = _quotient(dividend, divisor)
     return quotient if isinstance(op, Div) else dividend - quotient * divisor
+
+
+LOWERINGS.on(Div)(_by_constant)
+LOWERINGS.on(Rem)(_by_constant)

@@ -105,10 +105,19 @@ class TensorCoreAsync:
         return buffer
 
     def allocate_result(
-        self, initial_val: Expr | Number = 0, shape: Coordinate | None = None
+        self, initial_val: Expr | Number | None = 0, shape: Coordinate | None = None
     ) -> Variable:
-        """One instruction's accumulator, or an (m, n) tile of them, filled with a scalar."""
-        self._results.append(Variable(tile.fill(initial_val, returns=self._result_type(shape))))
+        """One instruction's accumulator, or an (m, n) tile of them, filled with a scalar.
+
+        None leaves it arbitrary, for a first instruction that does not `accumulate`.
+        """
+        result = self._result_type(shape)
+        made = (
+            tile.empty(returns=result)
+            if initial_val is None
+            else tile.fill(initial_val, returns=result)
+        )
+        self._results.append(Variable(made))
         return self._results[-1]
 
     def arrive(self) -> None:

@@ -47,18 +47,22 @@ def gemm(
     gpu = choose_gpu(device)
     target = Target.named(arch or best_target(gpu))
     m, n, k = _extents(size or str(GPU_SIZE if gpu else SIMULATOR_SIZE))
+    if k * element.bits % 128 or n * chosen.result.bits % 128:
+        raise ArgumentError(f"the kernel takes an N and a K of whole 16 bytes, not {n} and {k}")
     random = np.random.default_rng(seed)
     a, b = arrays.make((m, k), element, random), arrays.make((n, k), element, random).T
     product = arrays.make((m, n), chosen.result)
+    kernel = mmair.compile(mmair.gemm(chosen, target), target)
     print(f"kernel  {chosen} GEMM for {target}, M={m} N={n} K={k}")
     print(f"device  {gpu or 'the CPU simulator'}", flush=True)
 
-    lhs, rhs, out = (upload(each) if gpu else each for each in (a, b, product))
+    stored = (mmair.pack(a), mmair.pack(b.T).T) if element.bits < 8 else (a, b)
+    lhs, rhs, out = (upload(each) if gpu else each for each in (*stored, product))
 
     def multiply() -> None:
-        mmair.matmul(lhs, rhs, chosen, out, arch=target, device="gpu" if gpu else "sim")
+        kernel(lhs, rhs, out, device="gpu" if gpu else "sim")
 
-    multiply()  # The first call compiles, so it is not timed.
+    multiply()  # The first call assembles and loads, so it is not timed.
     comparison = arrays.compare_product(a, b, download(out) if gpu else out, None)
     print(f"error   {comparison}", flush=True)
     if not comparison.agrees:

@@ -8,6 +8,7 @@ from typing import Any
 from mmair.errors import ArgumentError, listing
 from mmair.isa.targets import Target
 from mmair.kernels.call import ARRAYS, Call, Options, data_of
+from mmair.kernels.custom import Custom
 from mmair.kernels.generate import check_options
 from mmair.kernels.operands import Packed
 from mmair.kernels.sequence import Launches
@@ -17,12 +18,15 @@ from mmair.runtime.devices import best_target, choose_gpu
 from mmair.runtime.transfer import download, empty, upload
 from mmair.runtime.warm import REMEMBERED_LAUNCHES, fingerprint
 
+_EPILOGUE = Options._fields.index("epilogue")
 _warm: dict[Hashable, Callable[[Any, list[Any]], Any]] = {}
 """For each kind of call on device arrays, what repeats it, or gives None if it cannot."""
 
 
 def dispatch(arguments: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
     """`arguments` are the `ARRAYS`, then alpha and beta. `options` are the fields of `Options`."""
+    if options[_EPILOGUE] is not None:
+        options = Options(*options)._replace(epilogue=Custom(options[_EPILOGUE]))
     if _warm:
         try:
             key, slots = _fingerprint(arguments)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mmair.builder import Element, Expr, Fragment, Scalar, arith, tile
-from mmair.errors import ArgumentError
+from mmair.builder import Element, Expr, Scalar, arith, tile
 from mmair.kernels.activations import ACTIVATIONS, round_to_integer
 from mmair.kernels.problem import Epilogue
 from mmair.kernels.work import member
@@ -59,6 +57,11 @@ def finish(
         vector = tile.load(view, returns=whole.with_shape(*sides)).to(element)
         return tile.broadcast(vector, returns=whole.with_element(element))
 
+    def place() -> list[Expr]:
+        indices = sums.type.with_element(Element.s32)
+        pair = [tile.index.row(returns=indices) + top, tile.index.col(returns=indices) + left]
+        return pair[::-1] if epilogue.transposed else pair
+
     value, working = sums, working_type(epilogue, sums.element)
     if epilogue.a_counts:
         value = (
@@ -73,21 +76,8 @@ def finish(
     if epilogue.activation:
         value = ACTIVATIONS[epilogue.activation](value.to(working))
     if epilogue.custom:
-        value = _customize(epilogue, value.to(working), top, left)
+        value = epilogue.custom(value.to(working), place)
     return _narrow(value, epilogue.result.element)
-
-
-def _customize(epilogue: Epilogue, value: Expr, top: Expr, left: Expr) -> Expr:
-    assert epilogue.custom is not None
-    indices = value.type.with_element(Element.s32)
-    place = [tile.index.row(returns=indices) + top, tile.index.col(returns=indices) + left]
-    parameters = inspect.signature(epilogue.custom).parameters.values()
-    wants_place = sum(each.default is each.empty for each in parameters) > 1
-    made = epilogue.custom(value, *(place[::-1] if epilogue.transposed else place) * wants_place)
-    is_fragment = isinstance(made, Expr) and isinstance(made.type, Fragment)
-    if not is_fragment or made.type.layout != value.type.layout:
-        raise ArgumentError(f"an epilogue must return a fragment like {value.type}, not {made!r}")
-    return made
 
 
 def _narrow(value: Expr, result: Element) -> Expr:

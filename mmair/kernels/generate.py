@@ -15,6 +15,7 @@ from mmair.isa.precision import MathPrecision
 from mmair.isa.targets import Target
 from mmair.kernels import hopper, multistage
 from mmair.kernels.activations import ACTIVATIONS
+from mmair.kernels.custom import Custom
 from mmair.kernels.model import fits, tilings
 from mmair.kernels.problem import Epilogue, Problem, Schedule, Storage, loses_bits
 from mmair.runtime.devices import best_target, present_gpu
@@ -94,7 +95,9 @@ def gemm(
         precision,
         Storage(element, Order(a_order)),
         Storage(element, Order(b_order)),
-        epilogue=Epilogue(result, activation=activation, custom=epilogue),
+        epilogue=Epilogue(
+            result, activation=activation, custom=None if epilogue is None else Custom(epilogue)
+        ),
         promote=loses_bits(element, target) and not fast_accumulation,
         saturate=element.is_integer and element.bits > 1,
         kind=kind,

@@ -21,6 +21,7 @@ from mmair.builder import (
     Order,
     Role,
     Shared,
+    TensorCoreAsync,
     Variable,
     arith,
     gpu,
@@ -31,7 +32,7 @@ from mmair.builder import (
     when,
 )
 from mmair.errors import ArgumentError, listing
-from mmair.isa.mma import WGMMA_FORMS, WGMMA_M
+from mmair.isa.mma import WGMMA_FORMS, WGMMA_K_BITS, WGMMA_M
 from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS, SWIZZLES
 from mmair.isa.targets import WARP, WARPGROUP, Target
 from mmair.kernels.epilogue import finish, pieces, store_directly
@@ -255,37 +256,44 @@ class _Kernel:
             nv.bar.arrive((consumer ^ 1) + _TURN_BARRIER, 2 * WARPGROUP)
 
     def _multiply(self, ring: Ring, item: Item, rows: Expr) -> Expr:
-        fragment, promote = self.layout.sums, self.problem.promote
+        problem, fragment = self.problem, self.layout.sums
+        elements = fragment.element, problem.a.element, problem.b.element
+        shape = WGMMA_M, fragment.shape[1], WGMMA_K_BITS // problem.bits
+        core = TensorCoreAsync(*elements, shape, transpose_b=problem.is_k_major(Role.B))
+        sums = core.allocate_result(None, fragment.shape)
+        total = Variable(tile.zero(returns=fragment), "total") if problem.promote else sums
         # With no other consumer to fill the gaps, the next step starts before this one ends.
-        overlap = not promote and (self.schedule.ping_pong or self.layout.consumers == 1)
-        start = tile.zero(returns=fragment) if promote else tile.empty(returns=fragment)
-        sums = Variable(nv.wgmma.fence(start) if overlap else start, "sums")
+        overlap = not problem.promote and (self.schedule.ping_pong or self.layout.consumers == 1)
         previous = Variable(0, "previous")
+        if overlap:
+            core.arrive()
         with loop(item.first_step, item.stop_step, unroll=False) as step:
             nv.mbarrier.wait(self.full[ring.stage], ring.parity)
             is_later = step > item.first_step
-            issued = tile.mma.async_(
+            core.arrive()
+            core.wgmma(
                 self.a[ring.stage, rows, 0],
                 self.b[ring.stage],
-                tile.empty(returns=fragment) if promote else sums,
-                accumulate=False if promote else is_later,
-                **self.problem.modifiers,
+                sums,
+                accumulate=False if problem.promote else is_later,
+                satfinite=problem.saturate,
             )
+            core.commit_group()
             if overlap:
-                sums.set(issued)
                 nv.wgmma.wait_group(1)
                 with when(is_later):
                     self._release(previous)
                 previous.set(ring.stage)
             else:
-                done = nv.wgmma.wait_group(0, issued)
+                core.wait_for_all()
                 self._release(ring.stage)
-                sums.set(sums + done if promote else done)
+            if problem.promote:
+                total += sums
             ring.advance()
         if overlap:
-            sums.set(nv.wgmma.wait_group(0, sums))
+            core.wait_for_all()
             self._release(previous)
-        return sums.get()
+        return total.get()
 
     def _store(
         self, sums: Expr, item: Item, top: Expr, consumer: Expr, slot: Variable, is_leader: Expr

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from attrs import evolve, frozen
 
-from mmair.builder import Element, Expr, Order
+from mmair.builder import Element, Order
 from mmair.isa.kinds import MmaKind
 from mmair.isa.mma import INT4, INT8
 from mmair.isa.precision import MathPrecision
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import WARP, Feature
 from mmair.kernels import model, reduction, repack, tuning, weights
+from mmair.kernels.custom import Custom
 from mmair.kernels.generate import build
 from mmair.kernels.operands import (
     Operand,
@@ -47,7 +48,7 @@ class Request:
     alpha: Factor | None
     beta: Factor | None
     activation: str | None
-    epilogue: Callable[..., Expr] | None
+    epilogue: Custom | None
     group: int
     kind: MmaKind | None
     fast_accumulation: bool

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from attrs import frozen
 
-from mmair.builder import Element, Expr, Global, Order, Role
+from mmair.builder import Element, Global, Order, Role
 from mmair.errors import ArgumentError
 from mmair.isa.kinds import MmaKind
 from mmair.isa.mma import FP8, WGMMA_FORMS, MmaShape
 from mmair.isa.precision import MathPrecision
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import Feature, Target
+from mmair.kernels.custom import Custom
 
 ADDENDS = ("c", "bias", "a_counts", "b_counts")
 
@@ -46,7 +46,7 @@ class Epilogue:
     c: Storage | None = None
     bias: Storage | None = None
     activation: str | None = None
-    custom: Callable[..., Expr] | None = None
+    custom: Custom | None = None
     a_counts: Storage | None = None
     b_counts: Storage | None = None
     """Where the sum counts bits set in both operands, their own counts make it a distance."""
@@ -83,7 +83,8 @@ class Problem:
 
     @property
     def bits(self) -> int:
-        return self.a.element.bits
+        """Of one operand element. Tiles and copies are sized from it."""
+        return 8 * self.kind.operand_bytes() if self.kind else self.a.element.bits
 
     @property
     def modifiers(self) -> dict[str, Any]:

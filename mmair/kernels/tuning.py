@@ -6,8 +6,6 @@ import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from attrs import evolve
-
 from mmair.errors import ArgumentError
 from mmair.kernels.model import Sizes
 from mmair.kernels.problem import Problem, Schedule
@@ -36,11 +34,7 @@ def fastest(
     gpu, candidates = launches.gpu, ranking[:CANDIDATES]
     if gpu is None or len(candidates) == 1:
         return candidates[0]
-    # A function's repr has its address, which no other process shares.
-    custom = problem.epilogue.custom
-    plain = evolve(problem, epilogue=evolve(problem.epilogue, custom=None))
-    name = getattr(custom, "__qualname__", type(custom).__qualname__)
-    key = "tuned", gpu.name, repr((launches.target, plain, name, sizes, candidates))
+    key = "tuned", gpu.name, repr((launches.target, problem, sizes, candidates))
     return candidates[stored(key, lambda: bytes([_winner(launches, candidates, out, trial)]))[0]]
 
 

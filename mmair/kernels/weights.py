@@ -18,8 +18,8 @@ from attrs import frozen
 from mmair.builder import (
     Element,
     Expr,
-    Fragment,
     Global,
+    MmaTile,
     Module,
     Order,
     Role,
@@ -138,11 +138,11 @@ class _Kernel:
             rows.append(pairs if scale is None else [pair * scale for pair in pairs])
         return rows
 
-    def multiply(self) -> Expr:
+    def multiply(self) -> MmaTile:
         spec, stride = self.spec, WARPS * _QUAD * RUN
-        a = Fragment(spec.activation, Role.A, (spec.tile[0], 2 * 16))
-        b = Fragment(spec.activation, Role.B, (2 * 16, 8))
-        sums = Variable(tile.zero(returns=Fragment(Element.f32, Role.ACC, spec.tile)), "sums")
+        step = (*spec.tile, _QUAD * WORD)
+        lhs, rhs = (MmaTile(role, spec.activation, step) for role in (Role.A, Role.B))
+        sums, column = MmaTile(Role.ACC, Element.f32, step), rhs.type.with_shape(step[2], 8)
         first = gpu.warp_id().to("u32") * _QUAD * RUN
         ahead = [*map(Variable, self._fetch(first + self.own))]
         with loop(first, self.depth, stride, unroll=False) as start:
@@ -155,18 +155,18 @@ class _Kernel:
                     inside = (self.token < self.activations.dim(0) - down) & (k < self.depth)
                     place = self.activations[self.token, k][down, word * WORD]
                     eight = gpu.load.nc(place, mask=inside, returns=_LOAD)
-                    columns.append(arith.bitcast(*_interleaved(eight), returns=b))
+                    columns.append(arith.bitcast(*_interleaved(eight), returns=column))
                 by_column = [pair for pairs in zip(*self._weights(fetched, word)) for pair in pairs]
-                lhs = arith.bitcast(*by_column, returns=a)
-                rhs = tile.join(*columns, returns=b.with_shape(b.shape[0], spec.tile[1]))
-                sums.set(tile.mma(lhs, rhs, sums))
-        return sums.get()
+                lhs.fragment.set(arith.bitcast(*by_column, returns=lhs.type))
+                rhs.fragment.set(tile.join(*columns, returns=rhs.type))
+                sums.mma(lhs, rhs)
+        return sums
 
-    def store(self, sums: Expr) -> None:
+    def store(self, sums: MmaTile) -> None:
         """Add the warps' sums in a fixed order; each of the first warps finishes sixteen rows."""
         warp, rows = gpu.warp_id(), 16
         partials = gpu.shared(returns=Shared(Element.f32, (WARPS, *self.spec.tile)))
-        tile.store(partials[warp], sums)
+        sums.copy_to(partials[warp])
         gpu.barrier()
         with when(warp < self.spec.tile[0] // rows):
             piece = sums.type.with_shape(rows, self.spec.tile[1])

@@ -9,6 +9,7 @@ import pytest
 import mmair
 from mmair import Schedule
 from mmair.builder import arith
+from mmair.runtime.cache import caching
 from tests.kernels.products import product, small_integers, watched
 
 BOTH = ["sm_80", "sm_90a"]
@@ -142,6 +143,20 @@ def test_a_users_epilogue_knows_its_place(swap, rng):
         a, b, out_dtype="f32", epilogue=causal, schedule=Schedule((64, 32, 64), swap=swap)
     )
     np.testing.assert_array_equal(made, np.tril(product(a, b) ** 2))
+
+
+def test_an_epilogue_is_known_by_what_it_builds(rng):
+    a, settings = small_integers(rng, (8, 8), np.float16), {}
+
+    def scaled(value):
+        return value * settings["factor"]
+
+    with watched(assemble=False) as kernels:
+        for settings["factor"], epilogue in ((2, scaled), (3, scaled), (3, lambda v: v * 3)):
+            made = mmair.matmul(a, a, epilogue=epilogue, device="sim")
+            np.testing.assert_array_equal(made, settings["factor"] * product(a, a))
+    assert kernels[1].ptx != kernels[0].ptx
+    assert kernels[1] is kernels[2] or not caching()
 
 
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])

@@ -1,0 +1,54 @@
+"""An epilogue that the user wrote with the builder."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from attrs import field, frozen
+
+from mmair.builder import Element, Expr, Fragment, Module, Role, define_kernel, tile
+from mmair.errors import ArgumentError, VerifyError
+from mmair.isa.targets import WARP
+
+
+@frozen(cache_hash=True)
+class Custom:
+    """Two are equal if they build the same ops.
+
+    The function's identity would not do: a lambda is new at every call, and a function that reads
+    a global may build other ops than it did before.
+    """
+
+    function: Callable[..., Any] = field(eq=False, repr=False)
+    ops: str = field(init=False)
+
+    @ops.default
+    def _trace(self) -> str:
+        if not callable(self.function):
+            raise ArgumentError(f"an epilogue is a function, not {self.function!r}")
+        try:
+            return self._trace_in(Element.f32)
+        except VerifyError:
+            # It may be meant for f64 alone. If it is simply wrong, this says so again.
+            return self._trace_in(Element.f64)
+
+    def _trace_in(self, element: Element) -> str:
+        module, sums = Module.empty(), Fragment(element, Role.ACC, (16, 8))
+        indices = sums.with_element(Element.s32)
+        with define_kernel(module, "epilogue", {}, threads=WARP):
+            value, *place = (tile.empty(returns=each) for each in (sums, indices, indices))
+            # The last op only shows which value is the result.
+            tile.as_.acc(self(value, lambda: place))
+        return str(module)
+
+    def __call__(self, value: Expr, place: Callable[[], list[Expr]]) -> Expr:
+        """`place` makes the fragments of rows and of columns, if the function wants them."""
+        parameters = inspect.signature(self.function).parameters.values()
+        wants_place = sum(each.default is each.empty for each in parameters) > 1
+        made = self.function(value, *place() if wants_place else ())
+        is_fragment = isinstance(made, Expr) and isinstance(made.type, Fragment)
+        if not is_fragment or made.type.layout != value.type.layout:
+            raise ArgumentError(f"an epilogue must return a fragment like {value.type}: {made!r}")
+        return made  # type: ignore[no-any-return]

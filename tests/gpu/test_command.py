@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from mmair.runtime.devices import present_gpu
+from tests.cases.examples import EXAMPLES
 from tests.gpu import recordings
+from tests.gpu.catalogue import GROUPS
 from tests.runtime import standin
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in is an ELF library")
@@ -38,6 +40,11 @@ def test_a_few_checks_are_made_and_recorded(tmp_path):
     recording["after"][-1] = f"{int(bits[0], 16) ^ 1:x}{bits[1:]}"
     with pytest.raises(AssertionError, match="differs from the card's bits"):
         recordings.replay(recorded["target"], "product", name, recording)
+
+
+def test_no_example_is_left_out():
+    covered = {name.partition("-")[0] for name in GROUPS["example"]}
+    assert {path.stem for path in EXAMPLES.glob("*.mmair")} <= covered
 
 
 def test_a_fault_is_followed_by_a_new_process():

@@ -1,6 +1,7 @@
 """One kernel or call on the GPU, held to NumPy's answer and to the simulator's bits."""
 
 import io
+import math
 import runpy
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -17,6 +18,7 @@ from mmair.isa.targets import Target
 from mmair.kernels.sequence import Launches
 from mmair.runtime import devices
 from mmair.runtime.transfer import download, upload
+from mmair.sim import progress
 from tests.cases.matmuls import Matmul
 from tests.gpu import recordings
 from tests.gpu.catalogue import GROUPS
@@ -44,7 +46,8 @@ class Outcome:
 def run(job, seconds):
     """`seconds` limits each wait for the GPU. Compiling and simulating come outside it."""
     gpu, case = devices.require_gpu(), GROUPS[job.group][job.name]
-    gpu.allocate((1,), np.uint8)
+    gpu.allocate((1,), np.uint8)  # Starts numba, which takes seconds.
+    progress.QUIET_SECONDS = math.inf  # The workers share one terminal.
     if isinstance(case, Path):
         with redirect_stdout(io.StringIO()):
             runpy.run_path(str(case), run_name="__main__")
@@ -82,7 +85,7 @@ def _check_kernel(case, gpu, target, seconds):
         kernel(*on_gpu, device="gpu")
     # Where the compiler chose no instruction, no later change to it alters the bits.
     is_lasting = target is gpu.target and not kernel.expansions and ".approx" not in kernel.ptx
-    recording = recordings.make(simulated, on_gpu) if is_lasting else None
+    recording = recordings.make(case, simulated, on_gpu) if is_lasting else None
 
     def simulate():
         kernel(*simulated, card=gpu.target.card)

@@ -7,6 +7,7 @@ import numpy as np
 
 import mmair
 from tests import reference
+from tests.cases import warpgroups
 from tests.gpu.catalogue import GROUPS
 
 FOLDER = reference.DATA / "recorded"
@@ -19,10 +20,11 @@ def arrays_in(arguments):
     return [each for each in arguments if isinstance(each, np.ndarray)]
 
 
-def make(before, after):
+def make(case, before, after):
     """A launch's arrays, and those that it changed; None if they are too large to keep."""
     given, left = ([each.tobytes() for each in arrays_in(which)] for which in (before, after))
-    if sum(map(len, given)) > MOST_BYTES:
+    # Only these show how wgmma rounds its sums.
+    if sum(map(len, given)) > MOST_BYTES and case not in warpgroups.ROUNDING:
         return None
     changed = [new.hex() if new != old else None for old, new in zip(given, left)]
     return {"before": [each.hex() for each in given], "after": changed}

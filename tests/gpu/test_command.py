@@ -24,7 +24,10 @@ assert first == faulted != last
 """
 
 
-def test_a_few_checks_are_made_and_recorded(tmp_path):
+def test_a_few_checks_are_made_and_recorded_with_no_other_tools(tmp_path, monkeypatch):
+    for name in ("hypothesis", "pytest", "rich", "torch", "typer"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     output = standin.check(*COMMAND, A_FEW, "--limit=60", "--output", tmp_path, cards=["sm_90a"])
     counts = {
         line.split()[0]: line.split()[1:] for line in output.splitlines() if line[:3] == "sm_"
@@ -49,12 +52,6 @@ def test_no_example_is_left_out():
 
 def test_a_fault_is_followed_by_a_new_process():
     standin.check("-c", AFTER_A_FAULT, cards=["sm_90a"])
-
-
-def test_the_command_needs_no_development_tools():
-    absent = "hypothesis", "pytest", "rich", "torch", "typer"
-    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import tests.gpu.__main__"
-    subprocess.run([sys.executable, "-c", script], cwd=standin.ROOT, check=True)
 
 
 @pytest.mark.skipif(present_gpu() is None, reason="there is no GPU")

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 
 from attrs import define, field
 
+EXCERPT_WIDTH = 160
+
 
 @define(unsafe_hash=True)
 class Location:
@@ -31,9 +33,18 @@ class Location:
 
     def annotate(self, message: str) -> str:
         """The message, headed by this place and followed by its line with a caret."""
-        text = self.text.replace("\t", " ")
-        excerpt = f"\n  {text}\n  {'^':>{self.column}}" if text else ""
+        text, column = _window(self.text.replace("\t", " "), self.column)
+        excerpt = f"\n  {text}\n  {'^':>{column}}" if text else ""
         return f"{self}: {message}{excerpt}"
+
+
+def _window(line: str, column: int) -> tuple[str, int]:
+    """The part of a long line that lies round a column, and the column within that part."""
+    start = max(min(column - EXCERPT_WIDTH // 2, len(line) - EXCERPT_WIDTH), 0)
+    end = start + EXCERPT_WIDTH
+    before = "..." if start else ""
+    after = "..." if end < len(line) else ""
+    return before + line[start:end] + after, len(before) + column - start
 
 
 class MmairError(Exception):
@@ -80,6 +91,11 @@ def listing(items: Iterable[object], conjunction: str = "or") -> str:
     """`a, b or c`."""
     *most, last = [str(item) for item in items] or ["nothing"]
     return f"{', '.join(most)} {conjunction} {last}" if most else last
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 operand`, `2 operands`."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -31,9 +31,9 @@ from mmair import syntax
 from mmair.dialects.builtin import parse
 from mmair.emit.compiler import compile_each
 from mmair.errors import ArgumentError, Location, MmairError, ParseError, listing, suggestion
-from mmair.ir import Operation, Pass, PassManager, structurally_equal
+from mmair.ir import Operation, PassManager, structurally_equal
 from mmair.isa.targets import Target
-from mmair.passes import PASSES, pipeline
+from mmair.passes import named_passes
 from mmair.runtime.devices import SIMULATED_TARGET
 
 
@@ -47,19 +47,6 @@ def assert_round_trips(module: Operation) -> None:
         raise AssertionError("the text changes when printed again:\n" + "\n".join(changes))
     if not structurally_equal(module, reparsed):
         raise AssertionError(f"this text parses to other IR than it was printed from:\n{text}")
-
-
-def named_passes(lists: Iterable[str], target: Target) -> list[Pass]:
-    """The passes in comma-separated lists of names, where `pipeline` stands for all of them."""
-    passes: list[Pass] = []
-    for name in _words(lists):
-        if name not in (known := [*PASSES, "pipeline"]):
-            hint = suggestion(name, known) or "."
-            raise ArgumentError(
-                f"unknown pass '{name}'{hint} The passes are {listing(known, 'and')}"
-            )
-        passes += pipeline(target) if name == "pipeline" else [PASSES[name](target)]
-    return passes
 
 
 _SEPARATOR = re.compile(r"^// -{4,} *(.*)\n?", re.MULTILINE)
@@ -114,7 +101,7 @@ class Case:
         module = parse(self.source, str(self.file))
         module.verify()
         assert_round_trips(module)
-        passes = named_passes((each.text for each in self._named("PASSES")), self.target)
+        passes = named_passes(_words(self._named("PASSES")), self.target)
         PassManager(passes, verify_each=True).run(module)
         assert_round_trips(module)
         self._match("CHECK", str(module))
@@ -125,7 +112,7 @@ class Case:
         position = 0
         for directive in self._named(name):
             if (found := directive.search(output, position)) is None:
-                problem = "not found" + " after the match before it" * bool(position)
+                problem = "not found after the match before it" if position else "not found"
                 raise self._failure(directive, problem, output)
             position = found.end()
         for directive in self._named(f"{name}-NOT"):
@@ -153,7 +140,7 @@ def _read_cases(file: Path) -> Iterator[Case]:
         source, directives = _take_directives(file, text, line)
         # What comes before the first separator may be only a remark on the file.
         if directives or not rest or re.sub(r"//.*", "", source).strip():
-            names = _words(each.text for each in directives if each.name == "TARGET")
+            names = _words(each for each in directives if each.name == "TARGET")
             for target in [Target.named(name) for name in names] or [SIMULATED_TARGET]:
                 yield Case(file, title.strip() or str(line), source, target, directives)
         line += text.count("\n") + 1
@@ -181,5 +168,5 @@ def _take_directives(file: Path, text: str, first_line: int) -> tuple[str, tuple
     return "\n" * (first_line - 1) + "\n".join(lines), tuple(directives)
 
 
-def _words(lists: Iterable[str]) -> list[str]:
-    return " ".join(lists).replace(",", " ").split()
+def _words(directives: Iterable[_Directive]) -> list[str]:
+    return " ".join(each.text for each in directives).replace(",", " ").split()

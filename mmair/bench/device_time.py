@@ -15,6 +15,7 @@ from mmair.bench.results import Result, Timing
 from mmair.bench.rows import CUBLAS, OURS, TRITON, Row
 from mmair.bench.tensors import current_stream, on_gpu, on_host
 from mmair.bench.workers import time_limit
+from mmair.integers import ceil_div, round_up
 from mmair.runtime import timing
 from mmair.runtime.driver import Gpu
 from mmair.runtime.transfer import download
@@ -32,7 +33,7 @@ class Operands:
 
     def __init__(self, gpu: Gpu, product: Product) -> None:
         self.product, stored = product, product.stored()
-        count = -(-CACHE_FILLS * gpu.l2_bytes // sum(each.nbytes for each in stored))
+        count = ceil_div(CACHE_FILLS * gpu.l2_bytes, sum(each.nbytes for each in stored))
         self.copies = [[*map(on_gpu, stored)] for _ in range(min(count, timing.MOST_REPEATS))]
         self.blank = product.blank()
         self.out = on_gpu(self.blank)
@@ -49,7 +50,7 @@ class Contender:
         once()  # Compiles, which may take longer than a kernel is allowed.
         with time_limit():
             repeats = timing.repeats(gpu, current_stream(gpu), once)
-        self.calls = -(-repeats // len(copies)) * len(copies)
+        self.calls = round_up(repeats, len(copies))
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph):
             for call in range(self.calls):

@@ -9,7 +9,7 @@ from typing import Any
 from mmair.builder.context import make
 from mmair.builder.reference import describe, next_words, signature
 from mmair.builder.source import caller
-from mmair.builder.values import Expr, as_operand, as_type
+from mmair.builder.values import Expr, as_operand, as_returned, as_type
 from mmair.errors import ParseError, VerifyError
 from mmair.ir import parse_mnemonic
 
@@ -63,5 +63,5 @@ class OpPath:
                 attributes = declared.with_constant(attributes, name, given)
         is_list = isinstance(returns, list | tuple)
         types = None if returns is None else [*map(as_type, returns if is_list else [returns])]
-        values = tuple(map(Expr, make(cls, operands, attributes, types, keywords)))
-        return values if is_list or len(values) > 1 else values[0] if values else None
+        results = make(cls, operands, attributes, types, keywords)
+        return tuple(map(Expr, results)) if is_list else as_returned(results)

@@ -17,7 +17,7 @@ that cannot be inferred, or a list of them. The call gives None, one value, or a
 
 
 def python_name(word: str) -> str:
-    return word + "_" * keyword.iskeyword(word)
+    return f"{word}_" if keyword.iskeyword(word) else word
 
 
 def _longer_ops(mnemonic: str) -> list[str]:
@@ -62,7 +62,9 @@ def signature(mnemonic: str) -> Signature | None:
         for each in [*filter(None, [declared.leading]), *declared.operands]
     ]
     constants = [name for name, each in declared.constants.items() if each is not declared.leading]
-    keywords = [*declared.options, *constants, *["returns"] * bool(declared.results)]
+    keywords = [*declared.options, *constants]
+    if declared.results:
+        keywords.append("returns")
     return Signature(
         parameters
         + [
@@ -77,11 +79,11 @@ def _fields(declared: Declaration) -> list[tuple[str, str]]:
     rows = [(each.name, each.constraint.description) for each in declared.operands]
     rows += [(f"{name}=", each.constraint.description) for name, each in declared.options.items()]
     for modifier in declared.modifiers:
-        optional = " (optional)" * (modifier.default is not REQUIRED)
+        optional = "" if modifier.default is REQUIRED else " (optional)"
         rows.append((f"{modifier.name}=", modifier.description + optional))
     for name, attribute in declared.attributes.items():
         default = "" if attribute.default is REQUIRED else f", by default {attribute.default!r}"
-        rows.append((name + "=" * (not attribute.leading), attribute.kind.__name__ + default))
+        rows.append((name if attribute.leading else f"{name}=", attribute.kind.__name__ + default))
     for result in declared.results:
         like = result.like and f"of the type of {result.like.name}"
         rows.append((f"-> {result.name}", like or result.constraint.description))

@@ -72,5 +72,7 @@ def read_signature(function: Callable[..., Any], around: Mapping[str, Any]) -> T
     result = evaluate(found.return_annotation)
     if result in (Parameter.empty, Expr):
         return Typed(parameters, constants, None)
-    results = get_args(result) if get_origin(result) is tuple else [result] * (result is not None)
+    if result is None:
+        return Typed(parameters, constants, ())
+    results = get_args(result) if get_origin(result) is tuple else [result]
     return Typed(parameters, constants, tuple(type_of("the result", each) for each in results))

@@ -14,7 +14,7 @@ from mmair.builder.context import current, make
 from mmair.builder.functions import defining
 from mmair.builder.signatures import read_signature
 from mmair.builder.source import blame_user, caller, check_no_escape, start_of
-from mmair.builder.values import Expr, as_value
+from mmair.builder.values import Expr, as_returned, as_value
 from mmair.dialects.builtin import Call, Func, Function, Module, Return
 from mmair.dialects.scalars import Scalar
 from mmair.errors import ArgumentError, MmairError, VerifyError, listing
@@ -141,8 +141,7 @@ class TracedFunc(Traced):
         user = inside if isinstance(inside, Function) else inside.enclosing(Function)
         assert user is not None
         callee = _link(self.specialize(**constants).module, user)
-        results = make(Call, values, {"callee": callee.symbol}, callee.returned or None)
-        return tuple(map(Expr, results)) if len(results) > 1 else next(map(Expr, results), None)
+        return as_returned(make(Call, values, {"callee": callee.symbol}, callee.returned or None))
 
 
 def _link(library: Module, user: Function) -> Func:

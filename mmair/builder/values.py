@@ -63,8 +63,8 @@ def as_name(given: object) -> str:
 def as_operand(given: object) -> Value | Number:
     if isinstance(given, Expr):
         return given.value
-    if type(given) in (int, float, bool) or isinstance(given, Value):
-        return given  # type: ignore[return-value]
+    if type(given) is int or isinstance(given, (Value, bool)):
+        return given
     if isinstance(given, numbers.Real):
         return int(given) if isinstance(given, numbers.Integral) else float(given)
     raise VerifyError(f"an operand must be a value or a number, found {given!r}", caller())
@@ -79,6 +79,13 @@ def as_value(given: object, like: Type | None = None) -> Value:
         return literal(like or plain_type(found), found)
     except VerifyError as error:
         raise VerifyError(error.message, caller()) from None
+
+
+def as_returned(results: Sequence[Value]) -> Expr | tuple[Expr, ...] | None:
+    """An op's results as a Python function would return them: None, one value, or a tuple."""
+    if len(results) == 1:
+        return Expr(results[0])
+    return tuple(map(Expr, results)) or None
 
 
 def const(number: Number, type: object = None) -> Expr:

@@ -38,10 +38,11 @@ def opt(
     output: Output = None,
 ) -> None:
     """Run passes on a file, and print the IR that they leave."""
-    from mmair.testing import named_passes
+    from mmair.passes import named_passes
 
+    names = " ".join(passes or ()).replace(",", " ").split()
     manager = PassManager(
-        named_passes(passes or (), Target.named(arch)),
+        named_passes(names, Target.named(arch)),
         verify_each=verify_each,
         before=_printing("before") if print_before else None,
         after=_printing("after") if print_after else None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mmair.errors import VerifyError, listing, suggestion
+from mmair.errors import VerifyError, counted, listing, suggestion
 from mmair.ir.core import Block, Operation, Region, Value
 from mmair.ir.declare import Immediate, Modifier, Results
 from mmair.ir.dominance import dominator_tree
@@ -26,7 +26,7 @@ def check_arity(op: Operation) -> None:
     count, least = len(op.operands) - len(op.keywords), len(declared.operands)
     if count != least and not (declared.is_variadic and count >= least - 1):
         names = listing((f"'{each.name}'" for each in declared.operands), "and")
-        raise op.error(f"takes {names}, but has {count} operand{'s' * (count != 1)}")
+        raise op.error(f"takes {names}, but has {counted(count, 'operand')}")
     for keyword in op.keywords:
         if keyword not in declared.options:
             legal = listing(f"{name}=" for name in declared.options)

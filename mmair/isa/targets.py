@@ -18,8 +18,6 @@ MAX_CLUSTER = 16
 NAMED_BARRIERS = 16
 REGISTER_FILE = 65536
 """32-bit registers in one multiprocessor."""
-DEFAULT_SHARED_BYTES = 48 * 1024
-"""The shared memory that a block gets without opting in to more."""
 
 MULTIPROCESSORS = "SMS"
 """What a kernel's default grid calls the number of them on the card."""

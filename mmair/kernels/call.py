@@ -10,6 +10,7 @@ from attrs import evolve
 
 from mmair.builder import Element
 from mmair.errors import ArgumentError
+from mmair.integers import ceil_div
 from mmair.isa.kinds import MmaKind
 from mmair.isa.precision import MathPrecision
 from mmair.kernels import operands
@@ -92,9 +93,7 @@ class Call:
         if out := self.arrays.get("out"):
             if out.shape != self.shape:
                 raise ArgumentError(f"'out' has shape {out.shape}, but the product {self.shape}")
-            if not out.writable or (
-                out.size and any(n > 1 and not s for n, s in zip(out.shape, out.strides))
-            ):
+            if not out.writable or out.is_broadcast:
                 raise ArgumentError("'out' is read-only or broadcast, so it cannot be written")
         self.group = 0
         if scales := self.arrays.get("scales"):
@@ -105,7 +104,7 @@ class Call:
             if (
                 type(self.group) is not int
                 or self.group < 1
-                or groups != -(-b.length // self.group)
+                or groups != ceil_div(b.length, self.group)
             ):
                 raise ArgumentError(
                     f"'scales' has {groups} rows, which groups of {self.group} do not make of "

@@ -48,7 +48,10 @@ class Custom:
         parameters = inspect.signature(self.function).parameters.values()
         wants_place = sum(each.default is each.empty for each in parameters) > 1
         made = self.function(value, *place() if wants_place else ())
-        is_fragment = isinstance(made, Expr) and isinstance(made.type, Fragment)
-        if not is_fragment or made.type.layout != value.type.layout:
-            raise ArgumentError(f"an epilogue must return a fragment like {value.type}: {made!r}")
-        return made  # type: ignore[no-any-return]
+        if (
+            isinstance(made, Expr)
+            and isinstance(made.type, Fragment)
+            and made.type.layout == value.type.layout
+        ):
+            return made
+        raise ArgumentError(f"an epilogue must return a fragment like {value.type}: {made!r}")

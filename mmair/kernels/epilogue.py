@@ -22,9 +22,15 @@ def epilogue_parameters(
     epilogue: Epilogue, sums: Element, shape: tuple[str, ...]
 ) -> dict[str, Any]:
     """The parameters that follow D."""
-    factors = ["alpha"] * epilogue.scaled + ["beta"] * bool(epilogue.c)
-    views = {name: storage.view(shape) for name, storage in epilogue.addends.items()}
-    return views | dict.fromkeys(factors, Scalar(working_type(epilogue, sums)))
+    parameters: dict[str, Any] = {
+        name: storage.view(shape) for name, storage in epilogue.addends.items()
+    }
+    factor = Scalar(working_type(epilogue, sums))
+    if epilogue.scaled:
+        parameters["alpha"] = factor
+    if epilogue.c:
+        parameters["beta"] = factor
+    return parameters
 
 
 def pieces(sums: Expr, rows: int, columns: int) -> Iterator[tuple[int, int, Expr]]:

@@ -18,7 +18,7 @@ from mmair.kernels.activations import ACTIVATIONS
 from mmair.kernels.custom import Custom
 from mmair.kernels.model import fits, tilings
 from mmair.kernels.problem import Epilogue, Problem, Schedule, Storage, loses_bits
-from mmair.runtime.devices import best_target, present_gpu
+from mmair.runtime.devices import choose_target
 
 RESULTS = [
     Element[name]
@@ -84,7 +84,7 @@ def gemm(
     `tile` is a block's (M, N, K). What is left out is chosen for large products.
     """
     precision = MathPrecision.named(precision)
-    target = best_target(present_gpu()) if arch is None else Target.named(arch)
+    target = choose_target(arch)
     kind = None if kind is None else MmaKind.parse(kind)
     check_options(precision.operands[:1], target, kind, activation)
     element, orders = precision.operands[0], (a_order, b_order)

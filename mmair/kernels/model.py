@@ -13,6 +13,7 @@ from attrs import evolve
 
 from mmair.builder import Element, Order
 from mmair.errors import ArgumentError
+from mmair.integers import ceil_div
 from mmair.isa.mma import WGMMA_M
 from mmair.isa.targets import WARPGROUP, Feature, Target
 from mmair.kernels import hopper, multistage
@@ -34,10 +35,6 @@ class Sizes(NamedTuple):
     m: int
     n: int
     k: int
-
-
-def _count(extent: int, size: int) -> int:
-    return -(-extent // size)
 
 
 def fits(problem: Problem, schedule: Schedule, target: Target) -> int:
@@ -65,7 +62,7 @@ def tilings(problem: Problem, target: Target) -> Iterator[Schedule]:
         widths = (256, 192, 160, 128, 112, 96, 64, 48, 32, 16, 8)
         for m, n, cluster, ping_pong in product((128, 64), widths, (2, 1), (False, True)):
             schedule = Schedule((m, n, line), cluster=cluster, ping_pong=ping_pong)
-            sums = (m if ping_pong else WGMMA_M) * n // WARPGROUP * (1 + problem.promote)
+            sums = (m if ping_pong else WGMMA_M) * n // WARPGROUP * (2 if problem.promote else 1)
             # Only large tiles gain from sharing B or from taking turns.
             pays = m * n >= 128 * 96 or not (ping_pong or cluster > 1)
             is_staged = problem.epilogue.result.is_dense or not ping_pong
@@ -84,20 +81,20 @@ def tilings(problem: Problem, target: Target) -> Iterator[Schedule]:
 def tile_count(sizes: Sizes, schedule: Schedule) -> int:
     """The blocks' worth of work, counting those that only make a cluster whole."""
     m, n = (sizes.n, sizes.m) if schedule.swap else (sizes.m, sizes.n)
-    down = _count(m, schedule.step.m * schedule.cluster) * schedule.cluster
-    return sizes.batch * schedule.splits * down * _count(n, schedule.step.n)
+    down = ceil_div(m, schedule.step.m * schedule.cluster) * schedule.cluster
+    return sizes.batch * schedule.splits * down * ceil_div(n, schedule.step.n)
 
 
 def whole_splits(splits: int, k: int, depth: int) -> int:
     """About this many runs of K, such that none is empty."""
-    steps = _count(k, depth)
-    return _count(steps, _count(steps, splits))
+    steps = ceil_div(k, depth)
+    return ceil_div(steps, ceil_div(steps, splits))
 
 
 def _cycles(problem: Problem, schedule: Schedule, sizes: Sizes, target: Target, sms: int) -> float:
     m, n, k = schedule.tile
     line_bytes, tiles = k * problem.bits / 8, tile_count(sizes, schedule)
-    waves, steps = _count(tiles, sms), _count(sizes.k, k * schedule.splits)
+    waves, steps = ceil_div(tiles, sms), ceil_div(sizes.k, k * schedule.splits)
     # Shared memory is written once, and read for each warp or warpgroup that needs the lines.
     if problem.suits_wgmma(target):
         rate, shared = 2048 * 16 / problem.bits, (m // WGMMA_M * (WGMMA_M + n) + m + n) * line_bytes
@@ -109,8 +106,9 @@ def _cycles(problem: Problem, schedule: Schedule, sizes: Sizes, target: Target, 
     step = max(m * n * k / rate, shared / _SHARED, fetch) + 24
     result_bytes = problem.epilogue.result.element.bits // 8
     store = _FILL + m * n * result_bytes / _L2_TO_ONE
-    busy = waves * steps * step + store * (1 if schedule.ping_pong else waves)
-    busy += _FILL * (schedule.cluster > 1) + store * schedule.ping_pong
+    busy = waves * steps * step + store * (2 if schedule.ping_pong else waves)
+    if schedule.cluster > 1:
+        busy += _FILL
     operand_bytes = sizes.batch * (sizes.m + sizes.n) * sizes.k * problem.bits / 8
     partial_bytes = 8 * sizes.batch * sizes.m * sizes.n * schedule.splits
     summing = _LAUNCH + partial_bytes / _L2 if schedule.splits > 1 else 0

@@ -31,6 +31,7 @@ from mmair.builder import (
     when,
 )
 from mmair.errors import ArgumentError
+from mmair.integers import ceil_div, round_up
 from mmair.isa.mma import MMA_FORMS, WMMA_SHAPE, MmaShape
 from mmair.isa.swizzle import SWIZZLES
 from mmair.isa.targets import WARP, Feature, Target
@@ -146,13 +147,13 @@ class _Kernel:
         self.problem, self.step, self.layout = problem, schedule.step, layout
         self.given, self.item = given, item
         # One allocation, so that the finished tile can take the place of both rings.
-        gap = -layout.a.size % layout.b.base_align
-        size = layout.a.size + gap + layout.b.size
+        b_start = round_up(layout.a.size, layout.b.base_align)
+        size = b_start + layout.b.size
         self.memory = gpu.shared(
-            returns=Shared(Element.b8, (-(-size // 1024) * 8, 128), swizzle=128)
+            returns=Shared(Element.b8, (ceil_div(size, 1024) * 8, 128), swizzle=128)
         )
         self.a = gpu.reinterpret(self.memory, 0, returns=layout.a).named("sa")
-        self.b = gpu.reinterpret(self.memory, layout.a.size + gap, returns=layout.b).named("sb")
+        self.b = gpu.reinterpret(self.memory, b_start, returns=layout.b).named("sb")
         warp, (rows, columns) = gpu.warp_id(), layout.sums.shape
         self.top, self.left = warp // layout.warps[1] * rows, warp % layout.warps[1] * columns
 

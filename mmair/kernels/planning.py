@@ -10,6 +10,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from mmair.builder import Element, Order
+from mmair.integers import ceil_div, round_up
 from mmair.isa.kinds import MmaKind
 from mmair.isa.mma import INT4, INT8
 from mmair.isa.precision import MathPrecision
@@ -58,7 +59,7 @@ class Request:
 
 
 def _blocks(shape: tuple[int, ...], sides: tuple[int, ...]) -> int:
-    return math.prod(-(-extent // side) for extent, side in zip(shape, (1, *sides)))
+    return math.prod(ceil_div(extent, side) for extent, side in zip(shape, (1, *sides)))
 
 
 def _words(array: Array) -> Array:
@@ -141,7 +142,7 @@ class Planner:
             scales and storage_of(scales).element,
             **extra,
         )
-        line_bytes = -(-length * element.bits // (8 * CHUNK)) * CHUNK
+        line_bytes = ceil_div(length * element.bits, 8 * CHUNK) * CHUNK
         batch = max(source.shape[0], scales.shape[0] if scales else 1)
         shape = batch, source.shape[1], line_bytes * len(spec.parts)
         made = self.launches.allocate(shape, np.uint8)
@@ -195,7 +196,7 @@ class Planner:
     def _count_bits(self, name: str, operand: Operand) -> None:
         lines, whole = operand.array.shape[:2], self.arrays["out"].shape
         counts = self.launches.allocate(lines, np.int32)
-        blocks = -(-math.prod(lines) // (repack.THREADS // WARP))
+        blocks = ceil_div(math.prod(lines), repack.THREADS // WARP)
         self._run([_words(operand.array), counts], blocks, repack.count_bits)
         steps = (counts.strides[1], 0) if name == "a" else (0, counts.strides[1])
         self.arrays[f"{name}_counts"] = counts.view(
@@ -263,7 +264,7 @@ class Planner:
         partial = Storage(problem.precision.accumulator)
         if schedule.splits > 1:
             batch, rows, columns = rest[0].shape
-            shape = batch * schedule.splits, rows, columns + -columns % (CHUNK // 4)
+            shape = batch * schedule.splits, rows, round_up(columns, CHUNK // 4)
             partials = self.launches.allocate(shape, partial.element)
             problem = evolve(problem, epilogue=Epilogue(partial), split=True)
             rest = [partials, schedule.splits]
@@ -292,4 +293,4 @@ def _least_splits(elements: tuple[Element, Element], k: int) -> int:
     largest = math.prod(max(each.largest, -each.smallest) for each in elements)
     safe = int(Element.s32.largest // largest)
     # Runs are rounded up to whole steps, so leave them room.
-    return 1 if k <= safe else -(-k // (safe // 2))
+    return 1 if k <= safe else ceil_div(k, safe // 2)

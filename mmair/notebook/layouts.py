@@ -12,7 +12,7 @@ from mmair.builder.values import Expr, as_type
 from mmair.dialects.fragments import Fragment, InFlight, fragment_of
 from mmair.dialects.nv.quad_pairs import QuadPair
 from mmair.dialects.views import Order, Shared
-from mmair.errors import ArgumentError
+from mmair.errors import ArgumentError, counted
 from mmair.ir import parse_mnemonic, parse_type
 from mmair.isa.layouts import Coordinate, LaneLayout
 from mmair.isa.matrix_moves import LdMatrixForm, MatrixMoveForm, StMatrixForm
@@ -67,11 +67,10 @@ def draw_fragment(given: Fragment | InFlight | QuadPair) -> Picture:
     count = fragment.register_count
     per_register = fragment.length // count
     grid = _register_grid("The thread and register of each element", fragment.layout, per_register)
-    caption = (
-        f"Each of {fragment.layout.atom.threads} threads has {count} register{'s' * (count > 1)}"
-        + f", with {per_register} elements in each from the low bits up" * (per_register > 1)
-        + ". T5 r1 is register 1 of thread 5, and each register has its colour."
-    )
+    caption = f"Each of {fragment.layout.atom.threads} threads has {counted(count, 'register')}"
+    if per_register > 1:
+        caption += f", with {per_register} elements in each from the low bits up"
+    caption += ". T5 r1 is register 1 of thread 5, and each register has its colour."
     return Picture(str(given), [grid], [caption])
 
 
@@ -85,7 +84,7 @@ def draw_move(form: MatrixMoveForm, count: int = 1, transposed: bool | None = No
         raise ArgumentError(f"{form} cannot move {count} matrices")
     grids = []
     for way in ways if transposed is None else [transposed]:
-        heading = f"{name}.{form.shape}.x{count}{'.trans' * way}.{form.type}"
+        heading = f"{name}.{form.shape}.x{count}{'.trans' if way else ''}.{form.type}"
         grid = _register_grid(heading, form.layout(count, way), 32 // form.slot_bits)
         grids.append(evolve(grid, rows=[f"row {each}" for each in grid.rows]))
     caption = (
@@ -133,10 +132,12 @@ def draw_shared(shared: Shared) -> Picture:
         first = offset // BANK_BYTES % BANKS
         return Cell(_span(first, unit // BANK_BYTES), first * BANK_BYTES // CHUNK)
 
-    is_whole = len(lines) == shared.lines and len(starts) * unit >= used
+    heading = "The banks that hold each element, coloured by bank"
+    if len(lines) < shared.lines or len(starts) * unit < used:
+        heading += " (cropped)"
     grids = [
         Grid(
-            "The banks that hold each element, coloured by bank" + " (cropped)" * (not is_whole),
+            heading,
             [f"{line} {number}" for number in lines],
             [places(start) for start in starts],
             [[bank(byte_offset(shared, number, start)) for start in starts] for number in lines],

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
+from mmair.errors import ArgumentError, listing, suggestion
 from mmair.ir import Operation, Pass
 from mmair.isa.targets import Target
 from mmair.passes import (  # noqa: F401 - these add their rules to the tables
@@ -52,11 +53,16 @@ def pipeline(target: Target, report: Report | None = None, optimize: bool = True
     return [Pass(name, run) for name, run in steps.items() if optimize or name not in _OPTIONAL]
 
 
-def _named(name: str, target: Target) -> Pass:
-    return next(each for each in pipeline(target) if each.name == name)
-
-
-PASSES: dict[str, Callable[[Target], Pass]] = {
-    each.name: partial(_named, each.name) for each in pipeline(Target.named("sm_80"))
-}
-"""For each name, a function that gives the pass for a target."""
+def named_passes(names: Iterable[str], target: Target) -> list[Pass]:
+    """The passes with these names, in this order. The name `pipeline` stands for all of them."""
+    whole = pipeline(target)
+    known = {each.name: [each] for each in whole} | {"pipeline": whole}
+    passes: list[Pass] = []
+    for name in names:
+        if name not in known:
+            hint = suggestion(name, known) or "."
+            raise ArgumentError(
+                f"unknown pass '{name}'{hint} The passes are {listing(known, 'and')}"
+            )
+        passes += known[name]
+    return passes

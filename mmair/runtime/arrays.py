@@ -15,6 +15,7 @@ from attrs import define, evolve, field
 from numpy.typing import NDArray
 
 from mmair.errors import ArgumentError
+from mmair.integers import round_up
 from mmair.isa.elements import Element
 
 DEFAULT_STREAM = 0
@@ -63,6 +64,12 @@ class Array:
         reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides)]
         low = self.address + sum(reach for reach in reaches if reach < 0)
         return low, low + sum(map(abs, reaches)) + self.dtype.itemsize
+
+    @property
+    def is_broadcast(self) -> bool:
+        """Whether a stride of 0 gives several elements one address."""
+        repeats = any(extent > 1 and not stride for extent, stride in zip(self.shape, self.strides))
+        return repeats and self.size > 0
 
     def may_overlap(self, other: Array) -> bool:
         (low, high), (other_low, other_high) = self.span, other.span
@@ -178,7 +185,7 @@ def dense_strides(
     """Row-major strides, but with one axis innermost if it is named, and its rows aligned."""
     strides, step = [0] * len(shape), itemsize
     for axis in innermost_first(len(shape), contiguous_axis):
-        strides[axis] = step if axis == contiguous_axis else step + -step % align
+        strides[axis] = step if axis == contiguous_axis else round_up(step, align)
         step = strides[axis] * max(shape[axis], 1)
     return tuple(strides)
 

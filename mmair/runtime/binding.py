@@ -125,7 +125,9 @@ def _bind_raw(param: RawParam, given: Any) -> Argument:
         content = given.tobytes() if isinstance(given, np.generic) else given
         if isinstance(content, bytes) and len(content) == param.size:
             return Scalar(f"{param.size}s", content, as_given=False)
-        wanted = "a TensorMap or " * (param.size == TENSOR_MAP_BYTES) + f"{param.size} bytes"
+        wanted = f"{param.size} bytes"
+        if param.size == TENSOR_MAP_BYTES:
+            wanted = f"a TensorMap or {wanted}"
         raise ArgumentError(f"{name} is {param} and takes {wanted}, not {type(given).__name__}")
     if param.size == ADDRESS_BYTES and param.element.is_integer:
         if given is None:
@@ -215,7 +217,9 @@ def _checked_array(param: PointerParam | ArrayParam, storage_bits: int, given: A
     if is_packed(element, storage_bits):
         on_host = array.ordinal is None
         fits = array.dtype == np.uint8 or (same and on_host)
-        wanted = f"{element.dtype} or " * on_host + f"{element} packed in uint8"
+        wanted = f"{element} packed in uint8"
+        if on_host:
+            wanted = f"{element.dtype} or {wanted}"
     elif element.kind is Kind.BITS:
         fits = array.dtype.itemsize * 8 == storage_bits
         wanted = f"a {storage_bits}-bit type"
@@ -225,8 +229,6 @@ def _checked_array(param: PointerParam | ArrayParam, storage_bits: int, given: A
         raise ArgumentError(f"{name} must be an array of {wanted}, not {array.dtype}")
     if param.written and not array.writable:
         raise ArgumentError(f"the kernel writes {name}, which is read-only")
-    if param.written and array.size:
-        repeats = any(n > 1 and not stride for n, stride in zip(array.shape, array.strides))
-        if repeats:
-            raise ArgumentError(f"the kernel writes {name}, which is broadcast (a stride is 0)")
+    if param.written and array.is_broadcast:
+        raise ArgumentError(f"the kernel writes {name}, which is broadcast (a stride is 0)")
     return array

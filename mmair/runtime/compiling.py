@@ -15,7 +15,7 @@ from mmair.ir import Pass
 from mmair.isa.targets import Target
 from mmair.passes import EXPANSIONS, LOWERINGS, Rules
 from mmair.runtime.cache import caching, memoize
-from mmair.runtime.devices import best_target, present_gpu
+from mmair.runtime.devices import choose_target
 from mmair.runtime.kernel import Kernel
 
 
@@ -29,10 +29,6 @@ class _Request:
 @memoize
 def _remembered(request: _Request) -> Program:
     return request.build()
-
-
-def choose_target(arch: str | Target | None) -> Target:
-    return best_target(present_gpu()) if arch is None else Target.named(arch)
 
 
 def compile(

@@ -12,7 +12,8 @@ from mmair.dialects.gpu.kernel import KernelOp
 from mmair.errors import ArgumentError, MmairError, VerifyError
 from mmair.isa.targets import Target
 from mmair.runtime.cache import memoize
-from mmair.runtime.compiling import choose_target, compile
+from mmair.runtime.compiling import compile
+from mmair.runtime.devices import choose_target
 from mmair.runtime.kernel import Kernel
 
 if TYPE_CHECKING:

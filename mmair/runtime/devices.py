@@ -67,6 +67,11 @@ def best_target(gpu: Gpu | None) -> Target:
     return gpu.target if gpu else SIMULATED_TARGET
 
 
+def choose_target(arch: str | Target | None) -> Target:
+    """The target that is named, or else the best for the GPU that is present."""
+    return best_target(present_gpu()) if arch is None else Target.named(arch)
+
+
 def multiprocessors(gpu: Gpu | None) -> int:
     return gpu.multiprocessors if gpu else SIMULATED_MULTIPROCESSORS
 

@@ -12,6 +12,7 @@ from attrs import frozen
 from cuda.bindings import driver as cu
 
 from mmair.errors import ArgumentError, DriverError, KernelFault, TargetError
+from mmair.integers import round_up
 from mmair.isa.elements import Element
 from mmair.isa.targets import TARGETS, Target
 from mmair.isa.tensormap import TENSOR_MAP_BYTES, TensorMapSpec
@@ -227,7 +228,7 @@ class TensorMapEncoder:
         )
         self._buffer = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
         start = ctypes.addressof(self._buffer)
-        self._aligned = start + -start % TENSOR_MAP_BYTES
+        self._aligned = round_up(start, TENSOR_MAP_BYTES)
 
     def encode(self, address: int) -> bytes:
         if status := _encode_tiled()(self._aligned, *self._format, address, *self._layout):

@@ -11,6 +11,7 @@ from attrs import frozen
 
 from mmair.emit.program import Program
 from mmair.errors import ArgumentError
+from mmair.integers import ceil_div, round_up
 from mmair.isa.targets import MAX_BLOCK, MAX_CLUSTER, MAX_GRID, MAX_THREADS
 from mmair.runtime.entry import Dim3, Entry
 
@@ -74,8 +75,8 @@ def _default_grid(
     for extent, tile in program.grid:
         if isinstance(extent, str) and extent not in extents:
             raise ArgumentError(f"no array gives {entry.name} the extent {extent}: give grid=")
-        blocks.append(-(-(extents[extent] if isinstance(extent, str) else extent) // tile))
-    return [blocks[0] + -blocks[0] % cluster[0], *blocks[1:]]
+        blocks.append(ceil_div(extents[extent] if isinstance(extent, str) else extent, tile))
+    return [round_up(blocks[0], cluster[0]), *blocks[1:]]
 
 
 def _block(asked: Dims | None, entry: Entry, program: Program | None) -> Dim3:

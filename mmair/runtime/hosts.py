@@ -10,7 +10,7 @@ from mmair.dialects.builtin import Func, Module
 from mmair.emit.inline import InlinePtx, compile_inline
 from mmair.isa.targets import Target
 from mmair.passes.inline import called_from
-from mmair.runtime.compiling import choose_target
+from mmair.runtime.devices import choose_target
 
 
 def inline_ptx(

@@ -41,8 +41,10 @@ def _array_problem(wanted: Global | Shared | Pointer, found: Any) -> str | None:
     if element in _NUMBERS:
         if found.dtype != _NUMBERS[element]:
             return f"an array of {_NUMBERS[element]}"
-    elif str(found.dtype) not in [f"uint{bits}", *[element.dtype] * (element.bits == bits)]:
-        return f"an array of its bits, as uint{bits}"
+    else:
+        is_own_type = element.bits == bits and str(found.dtype) == element.dtype
+        if not is_own_type and str(found.dtype) != f"uint{bits}":
+            return f"an array of its bits, as uint{bits}"
     if not isinstance(wanted, Global):
         return "a contiguous array" if found.layout == "A" and found.ndim > 1 else None
     if found.ndim != wanted.rank:
@@ -58,8 +60,8 @@ def _problem(wanted: Type, found: Any) -> str | None:
     assert isinstance(wanted, InRegisters)
     exact = _numba_type(wanted)
     if isinstance(wanted, Scalar):
-        is_float = isinstance(exact, types.Float)
-        fits = isinstance(found, (types.Integer, types.Boolean, *[types.Float] * is_float))
+        both_floats = isinstance(exact, types.Float) and isinstance(found, types.Float)
+        fits = both_floats or isinstance(found, (types.Integer, types.Boolean))
         return None if fits else str(exact)
     if isinstance(found, types.BaseTuple) and len(found) == len(exact):
         # Python's 0.0 is a float64, and would make a loop convert its accumulator on every trip.
@@ -125,7 +127,9 @@ class _Call:
         inputs = [(each.letter, each) for each in inline.operands[len(outputs) :]]
         inputs += [(str(n), each) for n, each in enumerate(outputs) if each.parameter is not None]
         constraints = [each.constraint.replace("+", "=") for each in outputs]
-        constraints += [text for text, _ in inputs] + ["~{memory}"] * inline.clobbers_memory
+        constraints += [text for text, _ in inputs]
+        if inline.clobbers_memory:
+            constraints.append("~{memory}")
         values = [self._input(each, arguments[each.parameter or 0]) for _, each in inputs]
 
         words = [self._word_type(each.word) for each in outputs]
@@ -172,7 +176,11 @@ def make_intrinsic(inline: InlinePtx) -> Any:
                     f"{inline.name}: '{parameter.name}' is {wanted}, so it takes {problem}, "
                     f"not {given}"
                 )
-            taken.append(given if isinstance(given, types.Array) else _numba_type(wanted))  # type: ignore[arg-type]
+            if isinstance(wanted, Global | Shared | Pointer):
+                taken.append(given)
+            else:
+                assert isinstance(wanted, InRegisters)
+                taken.append(_numba_type(wanted))
         return returned(*taken), generate
 
     names = ["context", *(f"_{each.name}" for each in inline.parameters)]

@@ -165,10 +165,7 @@ class Kernel:
         one_cluster = evolve(geometry, grid=geometry.cluster or (1, 1, 1))
         return self._load(gpu or require_gpu()).max_active_clusters(one_cluster)
 
-    def _bind(
-        self,
-        args: Sequence[Any],
-    ) -> Binding:
+    def _bind(self, args: Sequence[Any]) -> Binding:
         from mmair.runtime.binding import bind
 
         return bind(self.entry, self.program.params if self.program else None, args)

@@ -11,6 +11,7 @@ import numpy as np
 from attrs import frozen
 
 from mmair.errors import ArgumentError
+from mmair.integers import ceil_div
 from mmair.isa.elements import Element, Kind
 
 _UNSIGNED_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
@@ -29,7 +30,7 @@ class Scalar:
 
 def bind_scalar(name: str, element: Element, given: Any, any_sign: bool = False) -> Scalar:
     """`any_sign` is for PTX from other compilers, which declare signed integers as `.u32`."""
-    size = -(-element.bits // 8)
+    size = ceil_div(element.bits, 8)
     number = given.item() if isinstance(given, np.generic) else given
     if not isinstance(number, int | float):
         raise ArgumentError(f"{name} must be a number ({element}), not {type(given).__name__}")

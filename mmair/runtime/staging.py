@@ -14,6 +14,7 @@ from attrs import define, evolve
 from numpy.typing import NDArray
 
 from mmair.errors import ArgumentError
+from mmair.integers import lowest_bit
 from mmair.runtime.arrays import Array, dense_strides, describe
 from mmair.runtime.binding import Operand
 from mmair.runtime.packing import pack, unpack
@@ -108,7 +109,7 @@ def _mirror(group: list[Operand]) -> Buffer:
     arrays = [operand.array for operand in group]
     low, high = arrays[0].span[0], max(array.span[1] for array in arrays)
     # With the best-aligned array on an allocation's boundary, none loses any alignment.
-    anchor = max((array.address for array in arrays), key=lambda address: address & -address)
+    anchor = max((array.address for array in arrays), key=lowest_bit)
     lead = (low - anchor) % ALLOCATION_ALIGN
     data = np.zeros(lead + high - low, np.uint8)
     data[lead:] = Array(low, (high - low,), (1,), data.dtype).numpy()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from lark import Token
 
-from mmair.errors import Location, MmairError, ParseError, VerifyError, listing, suggestion
+from mmair.errors import Location, MmairError, ParseError, VerifyError, counted, listing, suggestion
 from mmair.ir import (
     MAX_NESTING,
     OPS,
@@ -221,7 +221,7 @@ class Reader:
             raise self._error(f"there is no block {label} in this region{hint}", label)
         if (count := len(successor.operands)) != len(block.arguments):
             takes = listing((each.type for each in block.arguments), "and")
-            found = f"{count} value{'s' * (count != 1)}"
+            found = counted(count, "value")
             raise self._error(f"{label} takes {takes}, but is given {found}", label)
         return block
 
@@ -259,7 +259,7 @@ class Reader:
     def _name_results(self, op: Operation, statement: Statement) -> None:
         count, named = len(op.results), len(statement.results)
         if count != named:
-            message = f"{op.mnemonic} gives {count} result{'s' * (count != 1)}, found {named} names"
+            message = f"{op.mnemonic} gives {counted(count, 'result')}, found {named} names"
             if count > named:
                 message += "; write %_ for one that is not needed"
             elif op.declaration.results and not op.regions and not statement.types:

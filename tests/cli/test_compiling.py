@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from mmair.passes import PASSES
+from mmair.isa.targets import TARGETS
+from mmair.passes import pipeline
 
 TIDY = """\
 kernel @scale(%out: ptr<global, s32>, %x: s32) {threads = 32} {
@@ -101,7 +102,8 @@ def test_opt_runs_the_passes_it_is_given(mmair):
 def test_what_the_whole_pipeline_leaves_is_valid_input(mmair):
     status, _, err = mmair("opt gemm_sm90.mmair -p pipeline --print-after -o lowered.mmair")
     assert status == 0
-    assert [line[9:] for line in err.splitlines() if line.startswith("// after")] == list(PASSES)
+    printed = [line[9:] for line in err.splitlines() if line.startswith("// after")]
+    assert printed == [each.name for each in pipeline(TARGETS["sm_90a"])]
     assert mmair("check lowered.mmair") == (0, "", "")
 
 

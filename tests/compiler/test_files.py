@@ -9,7 +9,8 @@ import pytest
 import mmair
 from mmair.dialects.gpu.kernel import KernelOp
 from mmair.ir import OPS, PassManager
-from mmair.passes import PASSES, pipeline
+from mmair.isa.targets import TARGETS
+from mmair.passes import pipeline
 from mmair.testing import assert_round_trips, cases
 from tests.compiler.harness import compiled, run, small_integers
 
@@ -39,7 +40,8 @@ def test_no_op_is_left_out():
 
 def test_no_pass_is_left_out():
     text = "".join(path.read_text() for path in FILES.rglob("*.mmair"))
-    assert set(PASSES) <= {*", ".join(re.findall(r"// PASSES: (.*)", text)).split(", ")}
+    names = {each.name for each in pipeline(TARGETS["sm_90a"])}
+    assert names <= {*", ".join(re.findall(r"// PASSES: (.*)", text)).split(", ")}
 
 
 def test_a_kernel_with_no_effects():

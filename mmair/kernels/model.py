@@ -111,7 +111,7 @@ def _cycles(problem: Problem, schedule: Schedule, sizes: Sizes, target: Target, 
         busy += _FILL
     operand_bytes = sizes.batch * (sizes.m + sizes.n) * sizes.k * problem.bits / 8
     partial_bytes = 8 * sizes.batch * sizes.m * sizes.n * schedule.splits
-    summing = _LAUNCH + partial_bytes / _L2 if schedule.splits > 1 else 0
+    summing = _LAUNCH + partial_bytes / _MEMORY if schedule.splits > 1 else 0
     streaming = operand_bytes / min(_MEMORY, _MEMORY_TO_ONE * tiles / waves)
     # Loading and multiplying overlap, but never perfectly.
     return max(busy, streaming) + min(busy, streaming) / 8 + summing

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from typing import TYPE_CHECKING
 
@@ -15,34 +16,29 @@ LINE_SECONDS = 10.0
 class Meter:
     def __init__(self, kernel: str, total: int) -> None:
         self._label, self._total = f"mmair: simulating {kernel}", total
-        self._start, self._lines = time.monotonic(), 0
+        self._draws = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._due = time.monotonic() + (QUIET_SECONDS if self._draws else LINE_SECONDS)
         self._bar: Progress | None = None
 
     def update(self, done: int) -> None:
-        seconds = time.monotonic() - self._start
-        if seconds < QUIET_SECONDS:
+        if time.monotonic() < self._due:
             return
-        bar = self._bar = self._bar or self._make_bar()
-        bar.update(bar.task_ids[0], completed=done)
-        if bar.console.is_terminal or bar.console.is_jupyter:
-            bar.start()
-        elif seconds >= (self._lines + 1) * LINE_SECONDS:
-            bar.console.out(f"{self._label}: {done / self._total:.0%}", highlight=False)
-            self._lines += 1
+        if self._draws:
+            self._bar = self._bar or self._start_bar()
+            self._bar.update(self._bar.task_ids[0], completed=done)
+        else:
+            print(f"{self._label}: {done / self._total:.0%}", file=sys.stderr, flush=True)
+            self._due += LINE_SECONDS
 
-    def _make_bar(self) -> Progress:
-        # Importing rich takes longer than most runs do.
+    def _start_bar(self) -> Progress:
         from rich.console import Console
-        from rich.progress import Progress, TimeElapsedColumn
+        from rich.progress import Progress
 
-        columns = *Progress.get_default_columns(), TimeElapsedColumn()
-        bar = Progress(
-            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-        )
+        bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
         bar.add_task(self._label, total=self._total)
-        bar.tasks[0].start_time = self._start
+        bar.start()
         return bar
 
     def close(self) -> None:
-        if self._bar and self._bar.live.is_started:
+        if self._bar:
             self._bar.stop()

@@ -286,8 +286,9 @@ class Access(Struct):
     undefined: int
     """Non-zero once a read has met holes. For a write, where its holes came from."""
     address: int
-    old: Pointer[U8]
-    new: Pointer[U8]
+    data: Pointer[U8]
+    slot: Pointer[U8]
+    """The bytes in memory, and those in the staging area."""
 
 
 class Machine(Struct):

@@ -206,11 +206,12 @@ def test_a_full_record_of_accesses_is_a_warning(monkeypatch):
     assert set(out) == {7}
 
 
-def test_equal_writes_are_a_warning():
+def test_equal_writes_are_a_warning_within_a_block():
     memory = sim.Memory()
     out = memory.map(np.zeros(4, np.uint8), "out").to_bytes(8, "little")
     with pytest.warns(KernelWarning, match="same value at byte 0 of out"):
-        sim.Simulator(sim.parse(kernel("st.global.b32 [%out], 1;"))).run([out], memory, (2,), (32,))
+        sim.Simulator(sim.parse(kernel("st.global.b32 [%out], 1;"))).run([out], memory, (1,), (64,))
+    assert_says(fault(kernel("st.global.b32 [%out], 1;"), grid=(2,), block=(1,)), "data race")
 
 
 def test_a_flag_orders_blocks_if_it_is_released():

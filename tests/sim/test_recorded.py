@@ -1,24 +1,20 @@
-"""The simulator gives the bits that real cards gave to `python -m tests.gpu`."""
+"""Outputs that `make gpu` has recorded on real cards. The simulator must give the same bits."""
 
 import pytest
 
 from tests.gpu import recordings
-from tests.gpu.catalogue import GROUPS
 
-RECORDED = [recordings.load(path) for path in sorted(recordings.FOLDER.glob("*.json.gz"))]
+FILES = [recordings.load(path) for path in sorted(recordings.FOLDER.glob("*.json.gz"))]
+RECORDED = [
+    pytest.param(file, group, name, id=f"{file['target']}-{name}")
+    for file in FILES
+    for group, named in file["cases"].items()
+    for name in named
+]
 
 
-@pytest.mark.parametrize(
-    ("card", "group", "name"),
-    [
-        pytest.param(card, group, name, id=f"{card['target']}-{name}")
-        for card in RECORDED
-        for group, cases in card["cases"].items()
-        for name in cases
-    ],
-)
-def test_replay(card, group, name):
-    assert not card["card"].startswith(recordings.STAND_IN), "this was not recorded on a GPU"
-    if name not in GROUPS[group]:
-        pytest.skip("no case has this name")
-    recordings.replay(card["target"], group, name, card["cases"][group][name])
+@pytest.mark.skipif(not RECORDED, reason="no outputs have been recorded on a GPU")
+@pytest.mark.parametrize(("file", "group", "name"), RECORDED)
+def test_the_simulator_gives_the_cards_bits(file, group, name):
+    assert not file["card"].startswith(recordings.STAND_IN), "this was not recorded on a GPU"
+    recordings.replay(file["target"], group, name, file["cases"][group][name])

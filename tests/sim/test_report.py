@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,15 @@ def test_an_instruction_counts_once_however_it_is_lowered():
         kernel("\nbar.sync 0; shf.l.wrap.b32 %r0, %t, %t, %t;"), None, block=(96,), grid=(2,)
     )
     assert report.lines[1].instructions == 2 * 3 * 2
+
+
+def test_a_long_run_shows_progress(monkeypatch, capsys):
+    monkeypatch.setattr("mmair.sim.runner.ALONE_SECONDS", 0)
+    monkeypatch.setattr("mmair.sim.runner.POLL_SECONDS", 0.001)
+    monkeypatch.setattr("mmair.sim.progress.LINE_SECONDS", 0)
+    loop = "mov.b32 %r0, 0; on: add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 50000; @%p0 bra on;"
+    run(kernel(loop), None, grid=(40,))
+    assert re.search(r"simulating k: \d+%", capsys.readouterr().err)
 
 
 def test_the_totals_of_a_gemm():

@@ -29,13 +29,14 @@ from mmair.sim.memory import (
     WINDOW_MIDDLE,
     window_start,
 )
-from mmair.sim.native import U8, Lanes, Pointer
+from mmair.sim.native import I32, U8, Lanes, Pointer, layout, stride
 from mmair.sim.program import Op, Space
-from mmair.sim.state import STAGE_BYTES, Access, Block, Problem, Warp
+from mmair.sim.state import STAGE_BYTES, Access, Block, Chunk, Problem, Region, Warp
 
 SHARED_BASE = window_start(SHARED_WINDOW)
 OFFSET_MASK = (1 << RANK_SHIFT) - 1
 SECTOR_SHIFT = 5
+LOCK_INDEX = layout(Chunk)[0]["lock"][1] // stride(I32)
 
 
 @inline
@@ -60,110 +61,137 @@ def block_at(warp: Warp, address: int) -> Block:
 
 
 @inline
-def _copy(target: Pointer[U8], source: Pointer[U8], size: int) -> None:
-    if size == CHUNK:
-        as_ints(target)[0], as_ints(target)[1] = as_ints(source)[0], as_ints(source)[1]
+def _read(slot: Pointer[U8], source: Pointer[U8], size: int) -> None:
+    """Fills the whole slot, in words: a later load of one is then not held up by smaller stores."""
+    words = as_ints(slot)
+    words[1] = as_ints(source)[1] if size == CHUNK else 0
+    if size == CHUNK or size == 8:
+        words[0] = as_ints(source)[0]
     elif size == 4:
-        as_u32(target)[0] = as_u32(source)[0]
-    elif size == 8:
-        as_ints(target)[0] = as_ints(source)[0]
+        words[0] = as_u32(source)[0]
     elif size == 2:
-        as_u16(target)[0] = as_u16(source)[0]
+        words[0] = as_u16(source)[0]
+    else:
+        words[0] = 0
+        for byte in each(ones(size)):
+            words[byte >> 3] |= source[byte] << 8 * (byte & 7)
+
+
+@inline
+def _write(target: Pointer[U8], slot: Pointer[U8], size: int) -> None:
+    if size == CHUNK:
+        as_ints(target)[0], as_ints(target)[1] = as_ints(slot)[0], as_ints(slot)[1]
+    elif size == 4:
+        as_u32(target)[0] = as_u32(slot)[0]
+    elif size == 8:
+        as_ints(target)[0] = as_ints(slot)[0]
     else:
         for byte in each(ones(size)):
-            target[byte] = source[byte]
+            target[byte] = slot[byte]
+
+
+@inline
+def _move(access: Access, data: Pointer[U8], holes_at: int, size: int) -> None:
+    """`holes_at` is the distance from data to its holes, or 0 in memory that has none."""
+    slot, holes = access.slot, access.slot + STAGE_BYTES
+    if access.writes:
+        _write(data, slot, size)
+        if holes_at:
+            _write(data + holes_at, holes, size)
+    else:
+        _read(slot, data, size)
+        _read(holes, data + holes_at, size if holes_at else 0)
+        access.undefined |= as_ints(holes)[0] | as_ints(holes)[1]
 
 
 @routine
-def refuse(access: Access, problem: int, address: int, value: int) -> None:
+def refuse(access: Access, problem: int, address: int, value: int) -> bool:
     complain(access.warp, problem, access.lane, address, value).writes = access.writes
+    return False
+
+
+@inline
+def _transfer_shared(access: Access, address: int, size: int) -> bool:
+    warp = access.warp
+    machine = warp.machine
+    tag, offset = window_offset(address) >> RANK_SHIFT, address & OFFSET_MASK
+    block = block_at(warp, address)
+    if not (
+        0 <= tag <= machine.block_count and SHARED_START <= offset <= machine.shared_limit - size
+    ):
+        return refuse(access, Problem.OUT_OF_BOUNDS, address, size)
+    if tag and access.space == Space.SHARED and block.rank != warp.block.rank:
+        return refuse(access, Problem.WRONG_SPACE, address, size)
+    if tag and not block.live_warps:
+        return refuse(access, Problem.BLOCK_EXITED, address, size)
+    access.data = block.shared + offset
+    if access.writes:
+        access.counters.shared_written += size
+    else:
+        access.counters.shared_read += size
+    if machine.checks:
+        bytes = (1 << size) - 1 << offset % CHUNK
+        touch(access, machine.shared_pool, block.chunks[offset // CHUNK], bytes)
+    _move(access, access.data, machine.shared_end, size)
+    return True
 
 
 @routine
-def transfer(access: Access, address: int, size: int, staged: Pointer[U8]) -> bool:
+def _watch(access: Access, region: Region, offset: int, size: int) -> None:
+    """Other CPU threads run other blocks, and may be at the same chunk."""
+    if not region.watched:
+        region.watched = True
+    chunk = region.chunks[offset // CHUNK]
+    lock = as_i32(chunk) + LOCK_INDEX
+    while exchange(lock, 1):
+        pass
+    touch(access, access.warp.machine.global_pool, chunk, (1 << size) - 1 << offset % CHUNK)
+    exchange(lock, 0)
+
+
+@inline
+def _transfer_array(access: Access, region: Region, offset: int, size: int) -> bool:
+    address, holes = access.address, as_ints(access.slot + STAGE_BYTES)
+    access.data = region.data + offset
+    if access.writes:
+        if not region.writable:
+            return refuse(access, Problem.READ_ONLY, address, size)
+        if holes[0] & ones(8 * size) or (size > 8 and holes[1] & ones(8 * size - 64)):
+            return refuse(access, Problem.UNDEFINED_RESULT, address, access.undefined)
+        access.counters.global_written += size
+    elif address >> WINDOW_BITS >= VARIABLES_WINDOW:
+        access.counters.global_read += size
+    if access.warp.machine.checks and (access.writes or region.watched):
+        _watch(access, region, offset, size)
+    _move(access, access.data, 0, size)
+    return True
+
+
+@routine
+def transfer(access: Access, address: int, size: int, slot: Pointer[U8]) -> bool:
     """Moves bytes between memory and a 16-byte slot of the staging area, unless that is a fault.
 
     A read leaves the rest of the slot zero. With a size of 0, any address will do.
     """
     warp = access.warp
-    machine, counters = warp.machine, access.counters
+    machine = warp.machine
     window, offset = address >> WINDOW_BITS, window_offset(address)
-    access.address = address
-    access.new = staged
-    bytes = ones(size) << (offset & CHUNK - 1)
-    holes = as_ints(staged + STAGE_BYTES)
-    if not access.writes:
-        as_ints(staged)[0] = as_ints(staged)[1] = holes[0] = holes[1] = 0
+    access.address, access.slot = address, slot
     if size == 0:
+        _move(access, slot, 0, 0)
         return True
-    problem, hole_distance = Problem.NONE, 0
-    data = staged
-    if window == SHARED_WINDOW and access.space != Space.GLOBAL:
-        rank, offset = (offset >> RANK_SHIFT) - 1, offset & OFFSET_MASK
-        block = block_at(warp, address)
-        if not (
-            -1 <= rank < machine.block_count
-            and SHARED_START <= offset <= machine.shared_limit - size
-        ):
-            problem = Problem.OUT_OF_BOUNDS
-        elif access.space == Space.SHARED and block.rank != warp.block.rank:
-            problem = Problem.WRONG_SPACE
-        elif not block.live_warps:
-            problem = Problem.BLOCK_EXITED
-        else:
-            data, hole_distance = block.shared + offset, machine.shared_end
-            access.old = data
-            counters.shared_written += size * access.writes
-            counters.shared_read += size * (not access.writes)
-            if machine.checks:
-                touch(access, machine.shared_pool, block.chunks[offset // CHUNK], bytes)
-    elif not 0 < window < machine.region_count:
-        problem = Problem.OUT_OF_BOUNDS
-    elif window < VARIABLES_WINDOW and access.space == Space.GLOBAL:
-        problem = Problem.WRONG_SPACE
-    elif not 0 <= offset <= machine.regions[window].size - size:
-        problem = Problem.OUT_OF_BOUNDS
-    elif window == LOCAL_WINDOW:
-        data = warp.local + (2 * access.lane * machine.local_bytes + offset)
-        hole_distance = machine.local_bytes
-    else:
-        region = machine.regions[window]
-        data = access.old = region.data + offset
-        if access.writes and not region.writable:
-            problem = Problem.READ_ONLY
-        elif access.writes and (
-            holes[0] & ones(8 * size) or (size > 8 and holes[1] & ones(8 * size - 64))
-        ):
-            problem = Problem.UNDEFINED_RESULT
-        elif window >= VARIABLES_WINDOW:
-            counters.global_written += size * access.writes
-            counters.global_read += size * (not access.writes)
-            if machine.checks and (access.writes or region.watched):
-                if not region.watched:
-                    region.watched = True
-                chunk = region.chunks[offset // CHUNK]
-                lock = as_i32(chunk) + 2
-                while exchange(lock, 1):
-                    pass
-                touch(access, machine.global_pool, chunk, bytes)
-                exchange(lock, 0)
-    if problem != Problem.NONE:
-        refuse(
-            access,
-            problem,
-            address,
-            access.undefined if problem == Problem.UNDEFINED_RESULT else size,
-        )
-        return False
-    if access.writes:
-        _copy(data, staged, size)
-        if hole_distance:
-            _copy(data + hole_distance, as_bytes(holes), size)
-    else:
-        _copy(staged, data, size)
-        if hole_distance:
-            _copy(as_bytes(holes), data + hole_distance, size)
-            access.undefined |= holes[0] | holes[1]
+    if 0 < window < VARIABLES_WINDOW and access.space == Space.GLOBAL:
+        return refuse(access, Problem.WRONG_SPACE, address, size)
+    if window == SHARED_WINDOW:
+        return _transfer_shared(access, address, size)
+    if not (
+        0 < window < machine.region_count and 0 <= offset <= machine.regions[window].size - size
+    ):
+        return refuse(access, Problem.OUT_OF_BOUNDS, address, size)
+    if window != LOCAL_WINDOW:
+        return _transfer_array(access, machine.regions[window], offset, size)
+    own = warp.local + 2 * access.lane * machine.local_bytes
+    _move(access, own + offset, machine.local_bytes, size)
     return True
 
 

@@ -105,9 +105,12 @@ def _conflict(access: Access, record: Record, bytes: int) -> None:
         if one_waited and not (inside and siblings >> warp.number & 1):
             problem = Problem.RELEASED_BY_ONE_WARP
     elif access.writes and record.writes and access.queue == record.queue <= Queue.COPY:
-        problem = Problem.SAME_VALUE
+        # Triton stores a value once for each thread that holds it. Between blocks that is a bug.
+        writer = warp.machine.warps[record.thread // WARP].block
+        if record.cluster == warp.machine.cluster and writer.rank == warp.block.rank:
+            problem = Problem.SAME_VALUE
         for byte in each(bytes >> (access.address & CHUNK - 1)):
-            if access.old[byte] != access.new[byte]:
+            if access.data[byte] != access.slot[byte]:
                 problem = Problem.RACE
     _accuse(access, record, late, problem, (access.address & -CHUNK) + first(bytes))
 

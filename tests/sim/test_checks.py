@@ -384,10 +384,10 @@ RING = """.reg .pred %first, %leader, %producer; mov.u32 %r1, %cluster_ctarank; 
     add.u32 %r4, %r4, 1; setp.lt.u32 %p0, %r4, 3; @%p0 bra next;"""
 
 
-def run_ring(arrivals=8, leaders=31, drain=""):
+def run_ring(arrivals=8, leaders=31, drain="", ring=RING):
     """A cluster of two, whose producers each multicast half of a buffer, three times over."""
     body = (
-        RING.replace("ARRIVALS", str(arrivals))
+        ring.replace("ARRIVALS", str(arrivals))
         .replace("LEADERS", str(leaders))
         .replace("DRAIN", drain)
     )
@@ -398,6 +398,11 @@ def run_ring(arrivals=8, leaders=31, drain=""):
 def test_a_ring_that_every_warp_releases_draws_nothing():
     report = run_ring()
     assert (report.warnings, sum(report.mmas.values())) == ((), 6)
+
+
+def test_a_relaxed_cluster_barrier_needs_the_fence_after_mbarrier_init():
+    with pytest.raises(KernelFault, match=r"(?s)data race.*written by mbarrier.init"):
+        run_ring(ring=without(RING, r"fence.mbarrier_init\S*"))
 
 
 def test_one_thread_releasing_for_its_warpgroup_is_a_warning():

@@ -1,6 +1,7 @@
 """mmair's GEMMs draw no warning, and each barrier, wait and fence in them is missed when gone."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 import attrs
@@ -91,10 +92,7 @@ def test_every_barrier_wait_and_fence_is_missed(gemm):
         except mmair.KernelFault:
             pass
     assert len(found) > len(gemm.spare)
-    for allowed in gemm.spare:
-        if allowed in unnoticed:
-            unnoticed.remove(allowed)
-    assert unnoticed == []
+    assert Counter(unnoticed) <= Counter(gemm.spare)
 
 
 def test_a_fragment_prints_as_a_matrix_and_an_assertion_leads_to_its_line():

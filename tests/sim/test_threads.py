@@ -88,6 +88,18 @@ def test_barriers_may_be_reached_on_different_paths():
         np.testing.assert_array_equal(per_thread(body), LANES ^ 16)
 
 
+def test_shuffles_and_votes_may_be_reached_on_different_paths():
+    body = """add.u32 %r1, %t, 100; setp.lt.u32 %p0, %t, 16; @%p0 bra low;
+        shfl.sync.bfly.b32 %r2, %t, 16, 31, -1; vote.sync.ballot.b32 %r3, %p0, -1;
+        add.u32 %r0, %r2, %r3; bra done;
+        low: shfl.sync.bfly.b32 %r4, %r1, 17, 31, -1; vote.sync.ballot.b32 %r5, %p0, -1;
+        add.u32 %r0, %r4, %r5; done:"""
+    expected = np.where(LANES < 16, LANES ^ 17, (LANES ^ 16) + 100) + 0xFFFF
+    np.testing.assert_array_equal(per_thread(body), expected)
+    with pytest.raises(KernelFault, match="part of a warp"):
+        per_thread(body.replace("bfly", "idx", 1))
+
+
 def test_barrier_reductions_count_the_threads_that_are_left():
     body = (
         "setp.ge.u32 %p1, %t, 40; @%p1 ret; setp.lt.u32 %p0, %t, 35; bar.red.popc.u32 %r0, 0, %p0;"

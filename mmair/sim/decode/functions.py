@@ -153,7 +153,7 @@ class _Body:
         function, steps, stack = context.function, context.program.steps, context.stack
         header = [
             (
-                context.register(Symbol(each.name), TYPES[each.type]),
+                context.register(Symbol(each.name), TYPES.get(each.type, B64)),
                 offset,
                 each in function.results,
             )
@@ -266,7 +266,7 @@ def _copy_in_frame(context: Context, target: int, source: int, size: int) -> Non
 
 def _argument(context: Context, operand: Operand) -> int:
     if placed := _in_frame(context, operand):
-        type = U64.resized(8 * min(placed.variable.size, 8))
+        type = B64 if placed.variable.size >= 8 else B32
         emit_load(
             context, [value := context.temporary()], type, placed.base, placed.offset, placed.space
         )

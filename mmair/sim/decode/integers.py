@@ -68,7 +68,7 @@ def _add(context: Context, kind: Int, type: Type, d: int, a: int, b: int, carrie
         return
     # As on the card, a subtraction adds the complement, and its carry is the opposite of a borrow.
     # nvcc's 128-bit division relies on that.
-    carry, subtracts = context.registers.carry(), kind is Int.SUB
+    carry, subtracts = context.registers.implicit("the carry flag", 1), kind is Int.SUB
     b = context.integer(Int.XOR, type, b, context.constant(-subtracts))
     incoming = carry if carries_in else context.constant(int(subtracts))
     total = context.integer(Int.ADD, type, context.integer(Int.ADD, type, a, b), incoming)

@@ -88,7 +88,8 @@ class Registers:
         self.constants: dict[int | tuple[int, ...], int] = {0: ZERO}
         self.specials: dict[str, int] = {}
         self._temporaries: list[int] = []
-        self._in_use = self._carry = 0
+        self._implicit: dict[str, int] = {}
+        self._in_use = 0
 
     def __len__(self) -> int:
         return len(self.names)
@@ -113,9 +114,11 @@ class Registers:
             self.specials[name] = self.new(name, 0)
         return self.specials[name]
 
-    def carry(self) -> int:
-        self._carry = self._carry or self.new("the carry flag", 1)
-        return self._carry
+    def implicit(self, name: str, bits: int = 64) -> int:
+        """A register that PTX does not name, and that all instructions share."""
+        if name not in self._implicit:
+            self._implicit[name] = self.new(name, bits)
+        return self._implicit[name]
 
     def temporary(self) -> int:
         """A register that lasts until the next instruction."""

@@ -24,20 +24,30 @@ def _active(context: Context, into: int) -> int:
     return into
 
 
+def _exchange(
+    context: Context, handler: Handler, results: list[int], sources: list[int], **fields: Any
+) -> None:
+    """Lanes may meet from different paths, so every such op works on the same registers."""
+    implicit = context.registers.implicit
+    outgoing = [implicit(f"exchanged operand {n}") for n in range(len(sources))]
+    incoming = [implicit(f"exchanged result {n}") for n in range(len(results))]
+    for register, source in zip(outgoing, sources):
+        context.move(register, source)
+    context.emit(handler, incoming, outgoing[:1], outgoing[1:], needs=Needs.MEMBERS, **fields)
+    for result, register in zip(results, incoming):
+        context.move(result, register)
+
+
 def _poll(context: Context, kind: Poll, value: int, members: int, **fields: Any) -> int:
     result = context.temporary()
-    context.emit(
-        Handler.POLL, [result], [value], [members], kind=kind, needs=Needs.MEMBERS, **fields
-    )
+    _exchange(context, Handler.POLL, [result], [value, members], kind=kind, **fields)
     return result
 
 
 def emit_shuffle(
     context: Context, mode: Shuffle, results: list[int], a: int, controls: list[int]
 ) -> None:
-    context.emit(
-        Handler.SHUFFLE, results, [a], controls, kind=mode, flow=Flow.OWN, needs=Needs.MEMBERS
-    )
+    _exchange(context, Handler.SHUFFLE, results, [a, *controls], kind=mode, flow=Flow.OWN)
 
 
 @decodes("shfl")

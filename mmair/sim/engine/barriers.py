@@ -5,8 +5,17 @@ from __future__ import annotations
 from mmair.isa.targets import NAMED_BARRIERS, WARP
 from mmair.sim.engine.clocks import acquire, forget, join, release, unite
 from mmair.sim.engine.jit import routine
-from mmair.sim.engine.simd import each, first, lanes_of, popcount, where
-from mmair.sim.engine.warps import complain, hold, operand, put, values
+from mmair.sim.engine.simd import each, first, lanes_of, popcount
+from mmair.sim.engine.warps import (
+    complain,
+    give_way,
+    hold,
+    let_pass,
+    operand,
+    put,
+    values,
+    waiting_alike,
+)
 from mmair.sim.program import Op
 from mmair.sim.state import Barrier, Problem, Warp
 
@@ -18,16 +27,12 @@ def _meet(warp: Warp, op: Op, members: int) -> bool:
     If so they all go on; if not, those that are here wait.
     """
     elsewhere = members & ~warp.active
-    for lane in each(elsewhere):
-        pc = warp.pcs[lane]
-        waiting = warp.stalled >> lane & 1 and warp.blocked_at[lane] == pc
-        if not (waiting and warp.machine.ops[pc].handler == op.handler):
-            hold(warp, members & warp.active)
-            return False
+    if elsewhere & ~waiting_alike(warp, op, elsewhere):
+        hold(warp, members & warp.active)
+        return False
     if elsewhere:
-        warp.pcs = where(elsewhere, warp.pcs + 1, where(members, warp.pc + 1, warp.pcs))
-        warp.stalled &= ~elsewhere
-        warp.diverted |= members
+        let_pass(warp, elsewhere)
+        give_way(warp, members & warp.active)
     return True
 
 

@@ -27,7 +27,17 @@ from mmair.sim.engine.simd import (
 )
 from mmair.sim.engine.tensor_cores import check_in_flight
 from mmair.sim.engine.undefined import GARBAGE, refuse_undefined, run_twice, undefined_lanes
-from mmair.sim.engine.warps import ALL_LANES, complain, give_way, hold, operand, put, values
+from mmair.sim.engine.warps import (
+    ALL_LANES,
+    complain,
+    give_way,
+    hold,
+    let_pass,
+    operand,
+    put,
+    values,
+    waiting_alike,
+)
 from mmair.sim.native import U8, Pointer, stride
 from mmair.sim.program import (
     CLUSTERID,
@@ -104,6 +114,7 @@ def _assemble(warp: Warp, op: Op, skipping: int) -> None:
     waiting = lanes if wanted & ~lanes else 0
     if op.needs == Needs.MEMBERS:
         members = operand(warp, op, op.count - 1)
+        lanes |= waiting_alike(warp, op, warp.live)
         waiting = (members & warp.live & ~lanes != 0) & lanes
         wanted = 0
         for lane in each(lanes):
@@ -115,8 +126,9 @@ def _assemble(warp: Warp, op: Op, skipping: int) -> None:
     absent = wanted & (skipping | ~warp.live)
     if absent:
         complain(warp, Problem.PARTIAL_WARP, first(lanes), 0, absent)
-    if waiting:
-        hold(warp, waiting)
+    if waiting or lanes != warp.active:
+        let_pass(warp, lanes & ~waiting & ~warp.active)
+        hold(warp, waiting & warp.active)
         warp.active = lanes & ~waiting
 
 

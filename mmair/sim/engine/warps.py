@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mmair.isa.targets import WARP
 from mmair.sim.engine.jit import inline, routine
-from mmair.sim.engine.simd import as_ints, where
+from mmair.sim.engine.simd import as_ints, each, where
 from mmair.sim.native import Lanes, Pointer
 from mmair.sim.program import Op
 from mmair.sim.state import Fault, Problem, Status, Warp
@@ -55,6 +55,26 @@ def hold(warp: Warp, lanes: int) -> None:
     give_way(warp, lanes)
     warp.pcs = where(lanes, warp.pc, warp.pcs)
     warp.held |= lanes
+
+
+@routine
+def waiting_alike(warp: Warp, op: Op, lanes: int) -> int:
+    """Those of the lanes that are held at an op like this one, perhaps on another path."""
+    found = 0
+    for lane in each(lanes & warp.stalled):
+        pc = warp.pcs[lane]
+        other = warp.machine.ops[pc]
+        alike = other.handler == op.handler and other.kind == op.kind
+        if alike and other.immediate == op.immediate and warp.blocked_at[lane] == pc:
+            found |= 1 << lane
+    return found
+
+
+@routine
+def let_pass(warp: Warp, lanes: int) -> None:
+    """Held lanes go on, since others have run their op for them."""
+    warp.pcs = where(lanes, warp.pcs + 1, warp.pcs)
+    warp.stalled &= ~lanes
 
 
 @routine

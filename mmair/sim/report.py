@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from typing import TYPE_CHECKING
 
-from attrs import field, frozen
+from attrs import define, field, frozen
 
 from mmair.errors import Location
 
@@ -15,17 +15,19 @@ if TYPE_CHECKING:
 SHOWN_LINES = 15
 
 
-@frozen
+@define(eq=False)
 class Line:
     """The work of one source line, or of one line of PTX that has no `.loc`."""
 
     location: Location
-    instructions: int
-    bank_conflicts: int
+    instructions: int = 0
+    bank_conflicts: int = 0
     """Passes through shared memory beyond the fewest that its requests need."""
-    sectors: int
+    sectors: int = 0
     """32-byte sectors of global memory, summed over requests."""
-    mmas: int
+    mmas: int = 0
+    opcode: str = ""
+    """Its last instruction, which stands for the line where the source is not at hand."""
 
 
 @frozen(repr=False)
@@ -88,7 +90,7 @@ class Report:
         for line in filter(shown.__contains__, self.lines):
             counts = line.instructions, line.bank_conflicts, line.sectors, line.mmas
             where = f"{line.location.file.rpartition('/')[2]}:{line.location.line}"
-            source = Text(" ".join(line.location.text.split()), no_wrap=True)
+            source = Text(" ".join(line.location.text.split()) or line.opcode, no_wrap=True)
             table.add_row(Text(where), *(f"{count:,}" if count else "" for count in counts), source)
         hidden = len(self.lines) - len(shown)
         notes = [f"and {hidden} lighter lines, in report.lines"] * bool(hidden) + [*self.warnings]

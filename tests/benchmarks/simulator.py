@@ -76,12 +76,12 @@ def simulate(name, size, runs, checks=True):
 
 
 def start_up(cache):
-    """Wall seconds for a new process to run a small kernel. The variable works on Linux."""
+    """The time that a new process takes to run a small kernel. Linux heeds the variable."""
     script = "from tests.sim.harness import run_sample; run_sample('sm80_f16_ak_bk')"
-    environment = os.environ | {"XDG_CACHE_HOME": cache}
-    return best_of(
-        1, lambda: subprocess.run([sys.executable, "-c", script], env=environment, check=True)
-    )[1]
+    environment, before = os.environ | {"XDG_CACHE_HOME": cache}, os.times()
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    _, _, user, system, wall = np.subtract(os.times(), before)
+    return f"{user + system:.1f} s of CPU in {wall:.1f} s"
 
 
 def main(python):
@@ -99,7 +99,7 @@ def main(python):
             )
     print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MB")
     with tempfile.TemporaryDirectory() as cache:
-        print(f"first start: {start_up(cache):.1f} s; later start: {start_up(cache):.2f} s")
+        print(f"first start: {start_up(cache)}; later start: {start_up(cache)}")
 
 
 if __name__ == "__main__":

@@ -64,6 +64,12 @@ def run(
     show_report: Annotated[
         bool, typer.Option("--report", help="Simulate, and show the counts for each line.")
     ] = False,
+    card: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="Simulate with this card's arithmetic.")
+    ] = None,
+    step_limit: Annotated[
+        int | None, typer.Option(min=1, help="Simulate, and allow each warp this many steps.")
+    ] = None,
 ) -> None:
     """Run a kernel on the GPU or the simulator, and show what it wrote."""
     from mmair.cli import arrays
@@ -73,9 +79,10 @@ def run(
     is_ptx = file.suffix.lower() == ".ptx"
     if is_ptx and arch:
         raise ArgumentError("PTX names its own target, so it takes no --arch")
-    if show_report and device == "gpu":
-        raise ArgumentError("--report comes from the simulator, so it cannot go with --device gpu")
-    gpu = choose_gpu("sim" if show_report else device)
+    needs_simulator = bool(show_report or card or step_limit)
+    if needs_simulator and device == "gpu":
+        raise ArgumentError("--report, --card and --step-limit cannot go with --device gpu")
+    gpu = choose_gpu("sim" if needs_simulator else device)
     if is_ptx:
         kernel = mmair.Kernel.from_ptx(read_source(file), name, str(file))
     else:
@@ -96,6 +103,8 @@ def run(
         cluster=None if cluster is None else parse_sides(cluster, "--cluster"),
         shared=shared,
         device="gpu" if gpu else "sim",
+        card=card,
+        step_limit=step_limit,
     )
 
     for path, argument in destinations.items():

@@ -192,4 +192,5 @@ def emit_kernel(
         cluster=kernel.cluster,
         grid=kernel.default_grid(),
         expansions=expansions,
+        sources=tuple(body.sources),
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from attrs import frozen
+from attrs import field, frozen
 
 from mmair.errors import Location
 from mmair.isa.elements import Element
@@ -105,3 +105,5 @@ class Program:
     x is then rounded up to whole clusters.
     """
     expansions: tuple[Expansion, ...]
+    sources: tuple[tuple[str, str | None], ...] = field(default=(), repr=False)
+    """The name and text of each `.file`, so that a fault can quote what is not on disk."""

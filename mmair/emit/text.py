@@ -16,7 +16,8 @@ class Body:
 
     def __init__(self, blocks: Sequence[MachineBlock]) -> None:
         self.lines: list[str] = []
-        self._files: dict[str, int] = {}
+        self.sources: dict[tuple[str, str | None], int] = {}
+        """The number of each file, by its name and its text."""
         self._location: Location | None = None
         for block, following in zip_longest(blocks, blocks[1:]):
             if block is not blocks[0]:
@@ -32,12 +33,12 @@ class Body:
 
     def file_directives(self) -> list[str]:
         # ptxas refuses any byte outside ASCII, even in a string.
-        plain = [re.sub(r'[^ -~]|"', "?", name.replace("\\", "/")) for name in self._files]
+        plain = [re.sub(r'[^ -~]|"', "?", name.replace("\\", "/")) for name, _ in self.sources]
         return [f'.file {number} "{name}"' for number, name in enumerate(plain, 1)]
 
     def _add(self, text: str, location: Location | None) -> None:
         if location is not self._location and location is not None:
-            file = self._files.setdefault(location.file, len(self._files) + 1)
+            file = self.sources.setdefault((location.file, location.source), len(self.sources) + 1)
             self.lines.append(f"\t.loc {file} {location.line} {location.column}")
             self._location = location
         self.lines.append("\t" + text.replace("\n", "\n\t"))

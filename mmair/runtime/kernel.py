@@ -189,7 +189,10 @@ class Kernel:
             from mmair.runtime import simulation
 
             if self._simulator is None:
-                self._simulator = simulation.load(self.ptx, self.name, self.file, self._owner)
+                sources = self.program.sources if self.program else ()
+                self._simulator = simulation.load(
+                    self.ptx, self.name, self.file, sources, self._owner
+                )
             return simulation.simulate(self._simulator, binding, geometry, simulator_options)
 
         from mmair.runtime.launch import prepare, run_with_host_arrays

@@ -15,9 +15,11 @@ from mmair.runtime.staging import stage, write_back
 
 
 @memoize
-def load(ptx: str, name: str, file: str, owner: str | None) -> sim.Simulator:
+def load(
+    ptx: str, name: str, file: str, sources: tuple[Any, ...], owner: str | None
+) -> sim.Simulator:
     """Kernels with different owners get modules of their own."""
-    return sim.Simulator(sim.parse(ptx, file), name)
+    return sim.Simulator(sim.parse(ptx, file, sources), name)
 
 
 def simulate(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, cast
 
@@ -59,9 +59,12 @@ def _parser() -> Lark:
     return load_parser("ptx")
 
 
-def parse(text: str, file: str = "<ptx>") -> Module:
-    """The module that `text` spells. `file` is the name that messages give it."""
-    reader = _Reader(text, file)
+def parse(text: str, file: str = "<ptx>", sources: Sequence[tuple[str, str | None]] = ()) -> Module:
+    """The module that `text` spells. `file` is the name that messages give it.
+
+    `sources` may give the true name, and the text, of what `.file` 1, 2... stand for.
+    """
+    reader = _Reader(text, file, sources)
     try:
         return reader.module(_parser().parse(text))
     except UnexpectedInput as error:
@@ -79,8 +82,9 @@ def parse(text: str, file: str = "<ptx>") -> Module:
 class _Reader:
     """Turns the parse tree of one file into a `Module`."""
 
-    def __init__(self, text: str, file: str) -> None:
+    def __init__(self, text: str, file: str, sources: Sequence[tuple[str, str | None]]) -> None:
         self.text = text
+        self.sources = dict(enumerate(sources, 1))
         self.file = file
         self.source_files: dict[int, str] = {}
         self.origin: Location | None = None
@@ -211,9 +215,10 @@ class _Reader:
                     )
                 case "loc":
                     file, line, column = map(self.integer, parts[:3])
-                    known = line and file in self.source_files
+                    name, source = self.sources.get(file) or (self.source_files.get(file), None)
+                    known = line and name is not None
                     self.origin = (
-                        Location(self.source_files[file], line, max(column, 1)) if known else None
+                        Location(str(name), line, max(column, 1), source) if known else None
                     )
                 case "label":
                     statements.append(Label(str(parts[0]), self.at(parts[0])))

@@ -23,7 +23,7 @@ def test_other_precisions(mmair, precision):
 
 @pytest.mark.parametrize("wrong", [0, float("nan")])
 def test_a_wrong_product_fails_and_gets_no_speed(mmair, monkeypatch, wrong):
-    monkeypatch.setattr("mmair.matmul", lambda a, b, precision, out, **options: out.fill(wrong))
+    monkeypatch.setattr("mmair.Kernel.__call__", lambda kernel, a, b, out, **_: out.fill(wrong))
     status, out, _ = mmair("gemm --device sim --size 16")
     assert status == 1
     assert out.endswith(": WRONG\n")
@@ -34,7 +34,8 @@ def test_a_wrong_product_fails_and_gets_no_speed(mmair, monkeypatch, wrong):
     [
         ("--size 8x8", "one positive number or three"),
         ("--size 0", "one positive number or three"),
-        ("--size 9999999", "is over 2,147,483,648 elements"),
+        ("--size 8000000", "is over 2,147,483,648 elements"),
+        ("--size 8x8x9", "whole 16 bytes"),
         ("--precision bf17", "did you mean 'bf16'?"),
         ("--arch sm_81", "unknown target"),
     ],

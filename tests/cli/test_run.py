@@ -160,3 +160,11 @@ def test_the_commands_in_the_manual_work(mmair):
     lines = re.findall(r"^mmair (.*)", manual, re.MULTILINE)
     assert lines
     assert [line for line in lines if mmair(line.replace("examples/", "")).status] == []
+
+
+def test_the_step_limit_and_card_reach_the_simulator(mmair):
+    command = "run gemm_portable.mmair --size 64 --arch sm_80"
+    status, _, err = mmair(f"{command} --step-limit 10")
+    assert status == 1 and "step" in err
+    status, out, _ = mmair(f"{command} --card sm_90 --report")
+    assert status == 0 and "simulated as sm_90" in out

@@ -5,10 +5,11 @@ from __future__ import annotations
 import inspect
 import keyword
 from inspect import Parameter, Signature
+from typing import Any
 
 from mmair.errors import ParseError
 from mmair.ir import OPS, parse_mnemonic
-from mmair.ir.declare import REQUIRED, Declaration, Operands
+from mmair.ir.declare import REQUIRED, Declaration, Field, Operands, Results
 
 _USAGE = """\
 Write an op's modifiers as attributes or as keywords, and call it to add it to the kernel. A word
@@ -75,18 +76,31 @@ def signature(mnemonic: str) -> Signature | None:
     )
 
 
-def _fields(declared: Declaration) -> list[tuple[str, str]]:
-    rows = [(each.name, each.constraint.description) for each in declared.operands]
+def _label(part: Field[Any]) -> str:
+    return f"{part.name}..." if isinstance(part, Operands | Results) else part.name
+
+
+def fields(declared: Declaration) -> list[tuple[str, str]]:
+    """Each part of an op, with what it may be."""
+    rows = [(each.name, each.kind.__name__) for each in filter(None, [declared.leading])]
+    for each in declared.operands:
+        rows.append((_label(each), each.constraint.description))
     rows += [(f"{name}=", each.constraint.description) for name, each in declared.options.items()]
     for modifier in declared.modifiers:
         optional = "" if modifier.default is REQUIRED else " (optional)"
         rows.append((f"{modifier.name}=", modifier.description + optional))
     for name, attribute in declared.attributes.items():
         default = "" if attribute.default is REQUIRED else f", by default {attribute.default!r}"
-        rows.append((name if attribute.leading else f"{name}=", attribute.kind.__name__ + default))
+        if not attribute.leading:
+            rows.append((f"{name}=", attribute.kind.__name__ + default))
     for result in declared.results:
         like = result.like and f"of the type of {result.like.name}"
-        rows.append((f"-> {result.name}", like or result.constraint.description))
+        rows.append(
+            (
+                f"-> {_label(result)}",
+                like or result.constraint.description,
+            )
+        )
     return rows
 
 
@@ -99,7 +113,7 @@ def describe(mnemonic: str) -> str:
     """An op's documentation and its parts; or, for a dialect, a list of its ops."""
     declared, _ = _resolve(mnemonic)
     if declared is not None:
-        parts = [inspect.getdoc(declared.cls), _table(_fields(declared))]
+        parts = [inspect.getdoc(declared.cls), _table(fields(declared))]
         return "\n\n".join(filter(None, [f"{mnemonic}{signature(mnemonic)}", *parts]))
     docs = {name: inspect.getdoc(OPS[name]) or "" for name in _longer_ops(mnemonic)}
     rows = [(name, " ".join(doc.partition("\n\n")[0].split())) for name, doc in docs.items()]

@@ -20,12 +20,13 @@ def refusal(op: Operation, what: str, feature: Feature, target: Target) -> Targe
 
 
 def check_target(root: Operation, target: Target) -> bool:
-    for op in root.walk():
+    ops = root.walk()
+    for op in ops:
         if isinstance(op, Emitted):
             for feature in op.features():
                 if feature not in target:
                     raise refusal(op, op.mnemonic, feature, target)
-    for op in root.walk():
+    for op in ops:
         if isinstance(op, KernelOp):
             _check_launch(op, target)
     return False

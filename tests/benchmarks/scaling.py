@@ -21,9 +21,12 @@ def job(text):
 
 
 def seconds(text):
+    """With the freeing of what it made, which the collector would otherwise do at no set time."""
     gc.collect()
+    gc.freeze()
     start = time.process_time()
     job(text)
+    gc.collect()
     return time.process_time() - start
 
 

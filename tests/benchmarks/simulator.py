@@ -1,11 +1,12 @@
 """The simulator's speed on a 512-cubed f16 GEMM, beside Triton's interpreter, and its start-up.
 
-python -m tests.benchmarks.simulator [PYTHON]
+python -m tests.benchmarks.simulator [--peers PYTHON]
 
 PYTHON is an interpreter that has Triton and torch; by default, this one. Rates are multiply-adds
 for each second of CPU time, summed over threads, and the best of several runs.
 """
 
+import argparse
 import os
 import resource
 import subprocess
@@ -106,4 +107,6 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["--triton"]:
         interpret_with_triton()
     else:
-        main(*sys.argv[1:] or [sys.executable])
+        parser = argparse.ArgumentParser(description=__doc__)
+        parser.add_argument("--peers", default=sys.executable)
+        main(parser.parse_args().peers)

@@ -13,6 +13,7 @@ from mmair.isa.targets import TARGETS
 from mmair.passes import pipeline
 from mmair.testing import assert_round_trips, cases
 from tests.compiler.harness import compiled, run, small_integers
+from tests.op_reference import ours
 
 FILES = Path(__file__).parents[1] / "files"
 EVERY_OP = cases(FILES / "every_op.mmair")
@@ -34,8 +35,7 @@ def test_every_op_assembles_and_round_trips_after_each_pass(case):
 
 def test_no_op_is_left_out():
     used = {type(op) for case in EVERY_OP for op in mmair.parse(case.source).walk()}
-    ours = {name: cls for name, cls in OPS.items() if cls.__module__.startswith("mmair.")}
-    assert not [name for name, cls in ours.items() if cls not in used], "add to every_op.mmair"
+    assert not [name for name, cls in ours(OPS).items() if cls not in used], "add to every_op.mmair"
 
 
 def test_no_pass_is_left_out():

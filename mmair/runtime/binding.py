@@ -198,9 +198,11 @@ def _bind_array(param: ArrayParam | TensorMapParam, layout: ArrayParam, given: A
         raise ArgumentError(f"{name} must have shape {wanted}, not {tuple(shape)}{counted}")
     if any(shape[dynamic] > MAX_EXTENT for dynamic in layout.dynamic_axes):
         raise ArgumentError(f"the extents of {name} are at most {MAX_EXTENT}, not {tuple(shape)}")
+    # A TMA load stops at the end of a line, but a store writes the whole of its last 16 bytes.
+    clips_exactly = isinstance(param, TensorMapParam) and not layout.written
     if (
         axis is not None
-        and param is layout
+        and not clips_exactly
         and shape[axis] * layout.storage_bits % (8 * layout.align)
     ):
         raise ArgumentError(

@@ -143,3 +143,10 @@ def test_modules_round_trip_and_compile_to_the_same_bytes(arch):
 def test_refusals(arguments, message):
     with pytest.raises(mmair.MmairError, match=message):
         mmair.gemm(**{"precision": "bf16", "arch": "sm_90a", **arguments})
+
+
+def test_a_tma_store_is_refused_lines_that_it_would_overrun():
+    kernel = mmair.compile(mmair.gemm("f16", "sm_90a", tile=(64, 8, 64)), "sm_90a")
+    a = np.ones((8, 8), np.float16)
+    with pytest.raises(mmair.ArgumentError, match="axis 1 of 'D' must be a multiple of 16 bytes"):
+        kernel(a, a[:, :5], np.zeros_like(a)[:, :5], device="sim")

@@ -199,8 +199,8 @@ def test_foreign_tensor_maps():
 
 
 def test_a_compiled_kernel_builds_its_own_tensor_maps():
-    a, bt = small_integers((70, 67), "f2").T, small_integers((131, 70), ">f2", 1)
-    whole = np.full((69, 135), np.nan, np.float16)
+    a, bt = small_integers((70, 67), "f2").T, small_integers((136, 70), ">f2", 1)
+    whole = np.full((69, 140), np.nan, np.float16)
     _, *rest = tma_arguments(a, bt, whole[1:-1, 2:-2])
     tma_gemm()(TensorMap(a, (64, 64), 128), *rest)
     expected = np.pad(

@@ -203,7 +203,10 @@ class TmaLoad(TensorCopy):
 
 @nv.op("cp.async.bulk.tensor.store")
 class TmaStore(TensorCopy):
-    """Starts storing a box at a tensor map's origin; what lies outside the array is dropped."""
+    """Starts storing a box at a tensor map's origin; what lies outside the array is dropped.
+
+    The hardware drops only whole chunks of 16 bytes, so the array's lines must be made of those.
+    """
 
     tensor = operand(Mapped)
     source = operand(IN_SHARED)

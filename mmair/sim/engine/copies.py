@@ -136,6 +136,9 @@ def _move_box(warp: Warp, op: Op, lane: int, shared: int) -> int:
                 inside = 0
         for x in range(left, left + row_bytes, CHUNK):
             size = 0 if x < 0 or x >= inside else CHUNK if inside - x > CHUNK else inside - x
+            if size and not loads:
+                # Only a load stops inside a chunk. A store runs on past the end of its line.
+                size = CHUNK
             place = shared + row * row_bytes + x - left
             place ^= place >> SWIZZLE_SHIFT & mask
             target, source = (place, start + x) if loads else (start + x, place)

@@ -57,3 +57,9 @@ class TensorMapSpec:
                 f"TMA needs strides that are multiples of {CHUNK} bytes from 0 to 2^40, "
                 f"not {self.strides[::-1]}"
             )
+
+    @property
+    def span(self) -> int:
+        """The bytes from the first element to the end of the last."""
+        outer = sum((dim - 1) * stride for dim, stride in zip(self.dims[1:], self.strides))
+        return outer + self.dims[0] * self.element.bits // 8

@@ -165,17 +165,21 @@ def element_of(dtype: np.dtype[Any]) -> Element | None:
     return _ELEMENTS.get(dtype if dtype.isnative else dtype.newbyteorder())
 
 
-@functools.cache
 def dtype_of(kind: Any) -> np.dtype[Any]:
     """NumPy's dtype for an Element, a torch dtype, or anything that NumPy calls a dtype."""
+    try:
+        return _dtype_of(kind)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"NumPy has no dtype {kind}") from None
+
+
+@functools.cache
+def _dtype_of(kind: Any) -> np.dtype[Any]:
     if isinstance(kind, Element):
         kind = kind.dtype
     elif type(kind).__module__ == "torch":
         kind = str(kind).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")
-    try:
-        dtype: np.dtype[Any] = np.dtype(kind)
-    except TypeError:
-        raise ArgumentError(f"NumPy has no dtype {kind}") from None
+    dtype: np.dtype[Any] = np.dtype(kind)
     return dtype
 
 
@@ -202,6 +206,8 @@ def _describe_torch(tensor: Any, name: str) -> Array:
         )
     if tensor.numel() and not tensor.data_ptr():
         raise ArgumentError(f"{name} is a tensor with no data")
+    if tensor.is_neg():
+        raise ArgumentError(f"{name} is the negative of its memory: give its resolve_neg()")
     dtype = dtype_of(tensor.dtype)
     strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
     ordinal = tensor.get_device() if tensor.is_cuda else None

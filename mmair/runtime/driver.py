@@ -40,6 +40,9 @@ _TYPED_MAPS = {
     Element.s64: "INT64",
 }
 """TMA's reductions depend on these types. It moves every other element as unsigned."""
+_BLACKWELL = range(100, 130)
+_LARGE_TENSOR_BYTES, _LARGE_TENSOR_BIT = 128 * 1024, 85
+"""Some drivers set this bit in Blackwell's maps of smaller tensors too, and TMA then faults."""
 
 
 def failure(status: int, doing: str, detail: str = "") -> DriverError | KernelFault:
@@ -208,7 +211,7 @@ def order(earlier: Iterable[int], later: Iterable[int]) -> None:
 class TensorMapEncoder:
     """Encodes tensor maps that differ only in their array's address."""
 
-    def __init__(self, spec: TensorMapSpec) -> None:
+    def __init__(self, spec: TensorMapSpec, gpu: Gpu) -> None:
         rank = len(spec.dims)
         kind = _TYPED_MAPS.get(spec.element, f"UINT{spec.element.bits}")
         swizzle = f"CU_TENSOR_MAP_SWIZZLE_{spec.swizzle}B"
@@ -229,10 +232,14 @@ class TensorMapEncoder:
         self._buffer = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
         start = ctypes.addressof(self._buffer)
         self._aligned = round_up(start, TENSOR_MAP_BYTES)
+        self._needs_repair = gpu.capability in _BLACKWELL and spec.span < _LARGE_TENSOR_BYTES
 
     def encode(self, address: int) -> bytes:
         if status := _encode_tiled()(self._aligned, *self._format, address, *self._layout):
             raise failure(status, "cuTensorMapEncodeTiled")
+        if self._needs_repair:
+            byte, bit = divmod(_LARGE_TENSOR_BIT, 8)
+            ctypes.c_uint8.from_address(self._aligned + byte).value &= ~(1 << bit)
         return ctypes.string_at(self._aligned, TENSOR_MAP_BYTES)
 
 

@@ -94,7 +94,7 @@ class Launch:
             offset = struct.calcsize("<" + "".join(heads[:index]))
             if argument.tensor_map:
                 offset = append(bytes(TENSOR_MAP_BYTES))
-                encoder = driver.TensorMapEncoder(argument.tensor_map)
+                encoder = driver.TensorMapEncoder(argument.tensor_map, self.function.gpu)
                 encode = functools.lru_cache(REMEMBERED_MAPS)(encoder.encode)
                 self._maps.append((index, slice(offset, offset + TENSOR_MAP_BYTES), encode))
             offsets += [offset, *map(append, argument.trailer)]

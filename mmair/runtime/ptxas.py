@@ -25,7 +25,7 @@ _ABOUT_THE_TEXT = re.compile("Parsing error|Unknown symbol|Arguments mismatch|No
 
 
 class NoAssembler(TargetError):
-    """There is no ptxas, or it has no output for the architecture."""
+    """There is no ptxas, or it does not know the architecture or the version of PTX."""
 
 
 @frozen
@@ -123,6 +123,8 @@ def _assemble(ptx: str, arch: str, file: str) -> bytes:
 def _failure(log: str, ptx: str, arch: str, file: str) -> MmairError:
     if "option 'gpu-name'" in log:
         return NoAssembler(f"ptxas {version()} makes no machine code for {arch}")
+    if "Unsupported .version" in log:
+        return NoAssembler(f"ptxas {version()} is older than this PTX's .version")
     complaint = _COMPLAINT.search(log)
     line, message = complaint.groups() if complaint else (None, log.strip())
     kind = ParseError if _ABOUT_THE_TEXT.search(message) else TargetError

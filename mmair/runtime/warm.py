@@ -34,8 +34,8 @@ def fingerprint(args: Sequence[Any], align: int = CHUNK) -> tuple[list[object], 
     for arg in args:
         kind = type(arg)
         if kind in _TENSOR_TYPES:
-            address = arg.data_ptr()
-            key += arg.shape, arg.stride(), arg.dtype, arg.get_device(), address % align
+            address, device = arg.data_ptr(), arg.get_device()
+            key += arg.shape, arg.stride(), arg.dtype, arg.is_neg(), device, address % align
             values.append(address)
         elif arg is None:
             key.append(None)
@@ -61,7 +61,7 @@ def _fingerprint_other(arg: Any, align: int) -> tuple[list[object], Any]:
         key, (address,) = fingerprint([arg], align)
         return key, address
     array = describe(arg)
-    place = array.ordinal, array.stream, is_torch(array.owner), array.address % align
+    place = array.ordinal, array.stream, type(array.owner), array.address % align
     return [(array.shape, array.strides, array.dtype, array.writable, *place)], array.address
 
 

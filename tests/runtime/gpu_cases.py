@@ -10,16 +10,18 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 import pytest
+from attrs import evolve
 from cuda.bindings import driver as cu
 from numba import cuda as numba_cuda
 
 from mmair.emit.program import ScalarParam
 from mmair.errors import ArgumentError, DriverError, KernelFault, TargetError
 from mmair.isa.elements import Element
+from mmair.isa.tensormap import TensorMapSpec
 from mmair.runtime import Kernel, ptxas
 from mmair.runtime.arrays import describe
 from mmair.runtime.devices import best_target, choose_gpu, present_gpu
-from mmair.runtime.driver import Gpu, call, gpu
+from mmair.runtime.driver import Gpu, TensorMapEncoder, call, gpu
 from mmair.runtime.transfer import download, empty, upload
 from mmair.runtime.warm import fingerprint
 from tests.runtime.programs import (
@@ -217,6 +219,16 @@ def test_tensor_maps_are_encoded_once_for_each_address():
     assert variable("encode_count").value - before == 4
     for out in outs:
         np.testing.assert_array_equal(download(out), a.astype(float) @ bt.astype(float).T)
+
+
+@pytest.mark.parametrize(
+    ("capability", "rows", "bit"), [(100, 512, 0), (120, 512, 0), (100, 513, 1), (90, 512, 1)]
+)
+def test_blackwell_maps_of_under_128_kib_have_bit_85_clear(capability, rows, bit):
+    spec = TensorMapSpec(0, Element.f16, (64, rows), (256,), (64, 8))
+    with gpu(HOPPER).current():
+        made = TensorMapEncoder(spec, evolve(gpu(HOPPER), capability=capability)).encode(1024)
+    assert int.from_bytes(made, "little") >> 85 & 1 == bit
 
 
 def test_foreign_tensor_maps_of_device_arrays():

@@ -91,6 +91,11 @@ def test_old_targets_are_checked_on_a_newer_one(arch):
             _ = kernel.cubin
 
 
+def test_ptx_that_is_newer_than_ptxas_is_left_to_the_driver():
+    with pytest.raises(ptxas.NoAssembler, match="older than this PTX"):
+        ptxas.assemble(".version 99.0\n.target sm_80\n", "sm_80")
+
+
 def test_without_ptxas(monkeypatch):
     monkeypatch.setenv("MMAIR_NO_CACHE", "1")
     monkeypatch.setattr(ptxas, "find", lambda: None)

@@ -75,3 +75,9 @@ def test_tensor_maps_and_null_pointers_are_traced():
 
     a, bt = torch.randint(-2, 3, (64, 64)).half(), torch.randint(-2, 3, (128, 64)).half()
     assert torch.equal(product(a, bt).float(), a.float() @ bt.float().T)
+
+
+def test_a_lazily_negated_tensor_is_refused():
+    negated = torch.full((3, 4), 1j).conj().imag
+    with pytest.raises(ArgumentError, match="resolve_neg"):
+        download(negated)

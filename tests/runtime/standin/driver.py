@@ -43,8 +43,8 @@ class Launch(Structure):
 
 class TensorMap(Structure):
     _fields_ = [
-        *[("magic", c_uint64), ("address", c_uint64), ("dims", c_uint64 * 5)],
-        *[("strides", c_uint64 * 4), ("box", c_uint32 * 5)],
+        *[(name, c_uint64) for name in ("magic", "flags", "address")],
+        *[("dims", c_uint64 * 5), ("strides", c_uint64 * 4), ("box", c_uint32 * 5)],
         *[(name, c_uint32) for name in ("type", "rank", "swizzle")],
     ]
 

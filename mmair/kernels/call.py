@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +22,6 @@ from mmair.runtime.arrays import Array, describe
 from mmair.runtime.transfer import snapshot
 
 ARRAYS = ("a", "b", "out", "c", "bias", "scales")
-_MAX_EXTENT = 2**31 - 2**16
-"""Kernels count in 32 bits, and a tile or a stage ahead of it must still be counted."""
 
 
 class Options(NamedTuple):
@@ -53,10 +50,10 @@ class Call:
 
     def __init__(self, given: dict[str, Any], factors: tuple[Any, ...], options: Options) -> None:
         self.given, self.options, self.overlaps = given, options, False
-        for name, factor in zip(("alpha", "beta"), factors):
-            if factor is not None and not isinstance(factor, numbers.Real):
-                raise ArgumentError(f"{name} must be a real number, not {factor!r}")
-        self.factors = [None if each is None else float(each) for each in factors]
+        self.factors = factors
+        for name in given.keys() - {"a", "b"}:
+            if type(given[name]) is Packed:
+                raise ArgumentError(f"only 'a' and 'b' can be Packed, not '{name}'")
         # Each name gets a description of its own, even where two name one array.
         self.arrays = {
             n: evolve(describe(data_of(each), f"'{n}'"), origin=object())
@@ -88,8 +85,8 @@ class Call:
         except ValueError:
             raise ArgumentError(f"the batches do not match: {shapes}") from None
         self.shape = (*self.batch, *a.array.shape[-2:-1], *b.array.shape[-2:-1])
-        if max(a.length, *self.shape, 0) > _MAX_EXTENT:
-            raise ArgumentError(f"an extent is at most {_MAX_EXTENT}: {shapes}")
+        if max(a.length, *self.shape, 0) > operands.MAX_EXTENT:
+            raise ArgumentError(f"an extent is at most {operands.MAX_EXTENT}: {shapes}")
         if out := self.arrays.get("out"):
             if out.shape != self.shape:
                 raise ArgumentError(f"'out' has shape {out.shape}, but the product {self.shape}")
@@ -100,12 +97,11 @@ class Call:
             if len(scales.shape) < 2 or len(b.array.shape) < 2:
                 raise ArgumentError(f"'scales' is [K / group_size, N], not {scales.shape}")
             groups = scales.shape[-2]
-            self.group = self.options.group_size or max(b.length // max(groups, 1), 1)
-            if (
-                type(self.group) is not int
-                or self.group < 1
-                or groups != ceil_div(b.length, self.group)
-            ):
+            size = b.length // max(groups, 1)
+            if self.options.group_size is not None:
+                size = operands.as_count("group_size", self.options.group_size)
+            self.group = max(min(size, b.length), 1)
+            if groups != ceil_div(b.length, self.group):
                 raise ArgumentError(
                     f"'scales' has {groups} rows, which groups of {self.group} do not make of "
                     f"K = {b.length}; give group_size= if the last group is short"
@@ -170,7 +166,9 @@ class Call:
                 self.arrays[name], self.overlaps = snapshot(each), True
         a, b = self._operands()
         request = self._request()
-        for stack in operands.stacks(self._aligned(a, b, out), shared=("b", "scales")):
+        keeps_rows = request.epilogue is not None and request.epilogue.wants_place
+        for matrices in operands.stacks(self._aligned(a, b, out)):
+            stack = matrices if keeps_rows else operands.as_tall_product(matrices)
             planner = Planner(launches, request, stack)
             planner.multiply(evolve(a, array=stack["a"]), evolve(b, array=stack["b"]))
         return out.owner

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from attrs import field, frozen
@@ -22,12 +23,22 @@ class Custom:
     """
 
     function: Callable[..., Any] = field(eq=False, repr=False)
+    wants_place: bool = field(init=False)
+    """Whether it takes each element's row and column."""
     ops: str = field(init=False)
+
+    @wants_place.default
+    def _read_signature(self) -> bool:
+        for given in (["value"], ["value", "row", "column"]):
+            with suppress(TypeError, ValueError):
+                inspect.signature(self.function).bind(*given)
+                return len(given) > 1
+        raise ArgumentError(
+            f"an epilogue is a function of (value) or (value, row, column), not {self.function!r}"
+        )
 
     @ops.default
     def _trace(self) -> str:
-        if not callable(self.function):
-            raise ArgumentError(f"an epilogue is a function, not {self.function!r}")
         try:
             return self._trace_in(Element.f32)
         except VerifyError:
@@ -45,9 +56,7 @@ class Custom:
 
     def __call__(self, value: Expr, place: Callable[[], list[Expr]]) -> Expr:
         """`place` makes the fragments of rows and of columns, if the function wants them."""
-        parameters = inspect.signature(self.function).parameters.values()
-        wants_place = sum(each.default is each.empty for each in parameters) > 1
-        made = self.function(value, *place() if wants_place else ())
+        made = self.function(value, *place() if self.wants_place else ())
         if (
             isinstance(made, Expr)
             and isinstance(made.type, Fragment)

@@ -34,8 +34,11 @@ def dispatch(arguments: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         except (KeyError, TypeError, RuntimeError, ArgumentError):
             pass
         else:
-            if (result := repeat(arguments, slots)) is not None:
-                return result
+            try:
+                if (result := repeat(arguments, slots)) is not None:
+                    return result
+            except OverflowError:
+                pass  # A factor does not fit, so nothing has written `out`. Binding will name it.
     return _first_time(arguments, Options(*options))
 
 

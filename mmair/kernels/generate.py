@@ -88,7 +88,8 @@ def gemm(
     kind = None if kind is None else MmaKind.parse(kind)
     check_options(precision.operands[:1], target, kind, activation)
     element, orders = precision.operands[0], (a_order, b_order)
-    if not {*orders} <= {"row", "col"} or (element.bits < 8 and orders != ("row", "col")):
+    is_known = all(each in ("row", "col") for each in orders)
+    if not is_known or (element.bits < 8 and orders != ("row", "col")):
         raise ArgumentError(f"orders are 'row' or 'col', with K contiguous if packed: not {orders}")
     result = Storage(precision.result if out_dtype is None else result_element(out_dtype))
     problem = Problem(

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import numbers
 import sys
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from mmair.builder import Expr
 from mmair.errors import ArgumentError
@@ -52,6 +55,8 @@ def matmul(
         precision, out_dtype, arch, device, activation, epilogue, group_size, kind,
         fast_accumulation, three_products, schedule, tune,
     )  # fmt: skip
+    if alpha is not None or beta is not None:
+        alpha, beta = _factor("alpha", alpha), _factor("beta", beta)
     if beta is not None and c is None and beta != 0:
         raise ArgumentError("beta scales c, so it needs c=")
     # As in BLAS, a beta of zero keeps NaNs in c out of the result.
@@ -63,3 +68,16 @@ def matmul(
 
         return torch_op.trace(arguments, options)
     return dispatch(arguments, options)
+
+
+def _factor(name: str, given: Any) -> float | None:
+    """As a plain float, so that a repeated call need not check its type."""
+    if given is None or type(given) is float:
+        return given
+    number = given.item() if isinstance(given, np.generic) else given
+    if not isinstance(number, numbers.Real):
+        raise ArgumentError(f"{name} must be a real number, not {given!r}")
+    try:
+        return float(number)
+    except OverflowError:
+        raise ArgumentError(f"{name} is too large for a float") from None

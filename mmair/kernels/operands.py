@@ -19,6 +19,8 @@ from mmair.kernels.problem import Storage
 from mmair.runtime.arrays import Array, describe, dtype_of, element_of
 
 WEIGHTS = (*INT4, Element.e2m1)
+MAX_EXTENT = 2**31 - 2**16
+"""Kernels count in 32 bits, and a tile or a stage ahead of it must still be counted."""
 _HALVES = (Element.f16, Element.bf16)
 
 
@@ -63,12 +65,18 @@ class Operand:
                 f"not {given.dtype} in {array.dtype}"
             )
         room = array.shape[-1] * 8 // element.bits
-        count = room if given.count is None else given.count
+        count = room if given.count is None else as_count("count", given.count)
         if not max(room - 8 // element.bits, -1) < count <= room:
             raise ArgumentError(
                 f"the {array.shape[-1]} bytes along K of '{name}' do not hold {count}"
             )
         return Operand(array, element, count, packed=True)
+
+
+def as_count(name: str, given: Any) -> int:
+    if not isinstance(given, int | np.integer) or given < 0:
+        raise ArgumentError(f"{name} must be a whole number, not {given!r}")
+    return int(given)
 
 
 def _number_type(dtype: np.dtype[Any]) -> Element | None:
@@ -162,30 +170,36 @@ def _merged(array: Array, axis: int) -> Array:
     return array.view(shape, strides)
 
 
-def stacks(arrays: Mapping[str, Array], shared: Sequence[str]) -> Iterator[dict[str, Array]]:
-    """Arrays with equal leading axes, as the fewest sets of arrays that have just one.
-
-    Where those named in `shared` are the same throughout, the others' matrices become one tall one.
-    """
+def stacks(arrays: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    """Arrays with equal leading axes, as the fewest sets of arrays that have just one."""
     arrays = {name: with_axis(each, -len(each.shape) - 1) for name, each in arrays.items()}
     for axis in reversed(range(len(arrays["a"].shape) - 3)):
         if _merges([*arrays.values()], axis):
             arrays = {name: _merged(each, axis) for name, each in arrays.items()}
     for index in np.ndindex(arrays["a"].shape[:-3]):
-        stack = {
-            name: each.view(
-                each.shape[-3:], each.strides[-3:], sum(map(int.__mul__, index, each.strides))
-            )
-            for name, each in arrays.items()
-        }
-        tall = {name: each for name, each in stack.items() if name not in shared}
-        is_shared = not any(each.strides[0] for name, each in stack.items() if name in shared)
-        if is_shared and _merges([*tall.values()], 0) and math.prod(stack["a"].shape[:2]) < 2**31:
-            stack |= {name: with_axis(_merged(each, 0), -3) for name, each in tall.items()}
-        yield {
-            name: evolve(each, shape=(1, *each.shape[1:])) if not each.strides[0] else each
-            for name, each in stack.items()
-        }
+        yield {name: _stack_at(each, index) for name, each in arrays.items()}
+
+
+def _stack_at(array: Array, index: tuple[int, ...]) -> Array:
+    """A matrix that only repeats is a stack of one."""
+    (count, *sides), strides = array.shape[-3:], array.strides[-3:]
+    offset = sum(map(int.__mul__, index, array.strides))
+    return array.view((count if strides[0] else 1, *sides), strides, offset)
+
+
+def as_tall_product(stack: dict[str, Array]) -> dict[str, Array]:
+    """Where one B serves a whole stack, the other matrices become one tall one, if they can."""
+    count, rows, _ = stack["out"].shape
+    shared = {name: stack[name] for name in stack.keys() & {"b", "scales"}}
+    tall = {
+        name: broadcast(each, (count, *each.shape[1:]), name)
+        for name, each in stack.items()
+        if name not in shared
+    }
+    is_shared = all(each.shape[0] == 1 for each in shared.values())
+    if not is_shared or not _merges([*tall.values()], 0) or count * rows > MAX_EXTENT:
+        return stack
+    return shared | {name: with_axis(_merged(each, 0), -3) for name, each in tall.items()}
 
 
 def alignment(array: Array, axis: int) -> int:
@@ -206,5 +220,7 @@ def storage_of(array: Array) -> Storage:
 
 
 def addend_storage(array: Array) -> Storage:
-    repeats = next((axis for axis in (0, 1) if not array.strides[1 + axis]), None)
+    # Many threads read a repeated line, and a single line may be `out`'s, which one of them writes.
+    lines = zip(array.shape[1:], array.strides[1:])
+    repeats = next((axis for axis, (n, stride) in enumerate(lines) if n > 1 and not stride), None)
     return evolve(storage_of(array), repeats=repeats)

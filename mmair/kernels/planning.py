@@ -187,11 +187,11 @@ class Planner:
             return self._repack(operand, element, parts=_THREE_PRODUCTS[side])
         if side and "scales" in self.arrays:
             return self._repack(operand, element, scales=self.arrays["scales"])
-        # mma.sync's operands are rounded to tf32 in registers; wgmma's never pass through any.
-        stored = Element.f32 if element is Element.tf32 and not by_tma else element
+        # The GEMM rounds to tf32: in registers, or else by its tensor maps.
+        stored = Element.f32 if element is Element.tf32 else element
         if self._readable(operand, stored, any_order, by_tma):
             return operand
-        return self._repack(operand, element, any_order)
+        return self._repack(operand, stored, any_order)
 
     def _count_bits(self, name: str, operand: Operand) -> None:
         lines, whole = operand.array.shape[:2], self.arrays["out"].shape
@@ -275,7 +275,8 @@ class Planner:
             resident = (
                 kernel.max_active_clusters(gpu) if gpu else multiprocessors(gpu) // tiling.cluster
             )
-            blocks = min(blocks, resident * tiling.cluster)
+            # Where no cluster fits, the driver must say so: an empty grid would do nothing.
+            blocks = min(blocks, max(resident, 1) * tiling.cluster)
         self.launches.run(kernel, [lhs.array, transposed(rhs.array), *rest], blocks)
         if partials is not None:
             self._reduce(partials, partial, schedule.splits, schedule.swap)

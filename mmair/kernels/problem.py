@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from attrs import frozen
+from attrs import field, frozen
 
 from mmair.builder import Element, Global, Order, Role
 from mmair.errors import ArgumentError
@@ -127,11 +127,11 @@ class Schedule:
     """How many steps shared memory holds. None is as many as are useful."""
     cluster: int = 1
     """With wgmma, the blocks along M that share each tile of B."""
-    ping_pong: bool = False
+    ping_pong: bool = field(default=False, converter=bool)
     """With wgmma, two warpgroups take turns at whole tiles: one stores while one multiplies."""
     splits: int = 1
     """For `matmul`: the runs that K is cut in. They are summed in a fixed order."""
-    swap: bool = False
+    swap: bool = field(default=False, converter=bool)
     """For `matmul`: compute the transpose, so that a short M becomes the instruction's N."""
 
     def __attrs_post_init__(self) -> None:

@@ -1,6 +1,10 @@
 """Cases that `test_devices` runs in a process whose driver is the stand-in."""
 
 import ctypes
+import sys
+from contextlib import nullcontext
+from fractions import Fraction
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import ml_dtypes
@@ -12,6 +16,7 @@ from mmair.kernels import dispatch
 from mmair.runtime.arrays import describe
 from mmair.runtime.devices import require_gpu
 from mmair.runtime.transfer import download, upload
+from tests.kernels import random_calls
 from tests.kernels.products import product, small_integers
 from tests.runtime.gpu_cases import capture, new_stream
 from tests.runtime.standin import driver
@@ -46,6 +51,38 @@ def test_a_repeat_takes_new_arrays_and_factors(dtype):
     run(2.0)
     with warm():
         run(3.0)
+
+
+def test_a_repeat_checks_its_factors():
+    x = upload(np.ones((8, 8), np.float16))
+    mmair.matmul(x, x, alpha=Fraction(1, 2))
+    with warm():
+        assert (download(mmair.matmul(x, x, alpha=ml_dtypes.bfloat16(3))) == 24).all()
+    with pytest.raises(mmair.ArgumentError, match="too large for f32"):
+        mmair.matmul(x, x, alpha=1e40)
+
+
+def test_a_repeat_gives_an_array_of_its_own_library():
+    class CuPyArray:
+        device = nullcontext()
+
+        def __init__(self, data):
+            self.data = data
+            self.__cuda_array_interface__ = data.__cuda_array_interface__ | {"stream": 1}
+
+    cupy = SimpleNamespace(
+        ndarray=CuPyArray, empty=lambda *form: CuPyArray(upload(np.empty(*form)))
+    )
+    x = upload(np.ones((24, 24), np.float16))
+    with patch.dict(sys.modules, cupy=cupy):
+        for given in (x, CuPyArray(x)) * 2:
+            assert type(mmair.matmul(given, given)) is type(given)
+
+
+@pytest.mark.parametrize("seed", range(16, 22))
+def test_random_calls(seed):
+    for values in range(2):
+        random_calls.check(seed, values)
 
 
 def test_a_repeat_notices_overlap():

@@ -7,6 +7,7 @@ import pytest
 import mmair
 from mmair import Schedule
 from mmair.isa.targets import TARGETS
+from tests.kernels import random_calls
 from tests.kernels.products import DTYPES, check, guarded, product, small_integers, watched
 
 BOTH = ["sm_80", "sm_90a"]
@@ -203,6 +204,23 @@ def test_split_k_and_swapped_operands(arch, schedule, rng):
     assert (kernels[-1].name == "reduction") == (schedule.splits > 1)
 
 
+def test_an_epilogue_counts_rows_within_each_matrix_of_a_batch():
+    made = matmul(zeros(3, 5, 8), zeros(8, 8), epilogue=lambda value, row, _: row.to("f32"))
+    np.testing.assert_array_equal(made, np.indices((3, 5, 8))[1])
+
+
+@pytest.mark.parametrize("shape", [(1, 33, 16), (33, 1, 16)])
+def test_c_may_be_an_out_of_one_line(shape, rng):
+    a, b = operands(rng, *shape)
+    out = np.ones(shape[:2], np.float32)
+    np.testing.assert_array_equal(matmul(a, b, out=out, c=out), product(a, b) + 1)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_calls(seed):
+    random_calls.check(seed)
+
+
 def zeros(*shape, dtype=np.float16):
     return np.zeros(shape, dtype)
 
@@ -230,6 +248,12 @@ def zeros(*shape, dtype=np.float16):
         ({"epilogue": lambda value: 0}, "must return a fragment"),
         ({"schedule": (128, 128, 64)}, "must be a Schedule"),
         ({"b": mmair.Packed(zeros(2, 2, dtype="u1"), "int4", 7)}, "do not hold 7"),
+        ({"b": mmair.Packed(zeros(2, 2, dtype="u1"), "int4", 4.0)}, "count must be a whole number"),
+        ({"c": mmair.Packed(zeros(3, 2, dtype="u1"), "int4")}, "can be Packed, not 'c'"),
+        ({"c": zeros(3, 2), "beta": zeros(2)}, "beta must be a real number"),
+        ({"alpha": 10**400}, "alpha is too large"),
+        ({"out_dtype": ["f32"]}, "NumPy has no dtype"),
+        ({"epilogue": lambda value, row: value}, r"\(value\) or \(value, row, column\)"),
         ({"device": "cpu"}, "device must be"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

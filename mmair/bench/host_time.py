@@ -9,13 +9,15 @@ from typing import Any
 
 import torch
 
-import mmair
 from mmair.bench import addition
 from mmair.bench.products import KINDS, SMALL, Product
 from mmair.bench.results import Result, Timing
 from mmair.bench.rows import OURS, Row
 from mmair.bench.tensors import on_gpu
 from mmair.bench.workers import time_limit
+from mmair.dialects.builtin import parse
+from mmair.kernels.matmul import matmul as our_matmul
+from mmair.runtime.compiling import compile
 from mmair.runtime.driver import Gpu
 from mmair.runtime.timing import Work, turns
 from mmair.runtime.transfer import download
@@ -35,7 +37,7 @@ def _launch(name: str) -> Checked:
         return addition.error(download(out))
 
     if name == OURS:
-        kernel = mmair.compile(mmair.parse(addition.SOURCE))
+        kernel = compile(parse(addition.SOURCE))
         return lambda: kernel(out, x, y, count), error
     from mmair.bench.triton_peer import add
 
@@ -44,7 +46,7 @@ def _launch(name: str) -> Checked:
 
 def _matmul(name: str) -> Checked:
     product = Product.random(KINDS["bf16"], SMALL)
-    matmul: Any = mmair.matmul if name == OURS else torch.matmul
+    matmul: Any = our_matmul if name == OURS else torch.matmul
     call = partial(matmul, *map(on_gpu, product.stored()))
     return call, lambda: product.error(download(call()))
 

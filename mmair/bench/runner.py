@@ -11,12 +11,13 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-import mmair
 from mmair.bench import addition
 from mmair.bench.products import KINDS, SMALL, Product, Shape
 from mmair.bench.results import Result, Run
 from mmair.bench.rows import Row
 from mmair.bench.workers import Failure, isolated
+from mmair.dialects.builtin import parse
+from mmair.runtime.compiling import compile
 from mmair.runtime.devices import require_gpu
 
 TOTAL_SECONDS = 280.0
@@ -82,7 +83,7 @@ def shrunk(shape: Shape) -> Shape:
 def check(row: Row) -> float:
     """The error of mmair's side of a row, on the simulator."""
     if row.kind == "launch":
-        kernel, out = mmair.compile(mmair.parse(addition.SOURCE), "sm_90a"), addition.blank()
+        kernel, out = compile(parse(addition.SOURCE), "sm_90a"), addition.blank()
         kernel(out, addition.X, addition.Y, addition.THREADS, device="sim")
         return addition.error(out)
     product = Product.random(KINDS[row.kind if row.shape else "bf16"], row.shape or SMALL)

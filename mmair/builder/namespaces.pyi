@@ -5,6 +5,7 @@
 from typing import Any, Self
 
 from mmair.builder.ops import OpPath
+from mmair.builder.values import Expr
 
 arith: _Arith
 gpu: _Gpu
@@ -42,17 +43,17 @@ class _Arith(OpPath):
     unpack: _ArithUnpack
     xor: _ArithXor
 class _ArithAbs(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """The magnitude."""
 class _ArithAdd(OpPath):
     sat: _ArithAddSat
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The sum. Integers wrap; floats round to nearest even and are never fused."""
 class _ArithAddSat(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The sum of s32 values, clamped to their range."""
 class _ArithAnd(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """Bitwise or logical and."""
 class _ArithBitcast(OpPath):
     def __call__(self, *sources: Any, returns: Any = None) -> Any:
@@ -65,7 +66,7 @@ class _ArithCmp(OpPath):
     le: Self
     lt: Self
     ne: Self
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, relation: Any = None, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, relation: Any = None, returns: Any = None) -> Expr:
         """Compares. With NaN only `ne` holds. `below` is `lt` on integers read as unsigned."""
 class _ArithConvert(OpPath):
     b1: Self
@@ -95,77 +96,77 @@ class _ArithConvert(OpPath):
     u8: Self
     ue4m3: Self
     ue8m0: Self
-    def __call__(self, source: Any, /, *, to: Any = None, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, to: Any = None, returns: Any = None) -> Expr:
         """`arith.convert.f16 %x` converts each element, on any target, and rounds only once."""
 class _ArithDiv(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The quotient. Integers round toward zero."""
 class _ArithExp2(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """Two to this power, from the special function unit: within 2 ulp, subnormals flushed."""
 class _ArithFma(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, addend: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, addend: Any, /, *_: Any, returns: Any = None) -> Expr:
         """`lhs * rhs + addend`, rounded once."""
 class _ArithLog2(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """The binary logarithm, from the special function unit."""
 class _ArithMax(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The larger operand. A number wins over NaN."""
 class _ArithMin(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The smaller operand. A number wins over NaN."""
 class _ArithMul(OpPath):
     hi: _ArithMulHi
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The product; for integers, its low half."""
 class _ArithMulHi(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The high half of the product of two integers."""
 class _ArithNeg(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """The negative."""
 class _ArithNot(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """Bitwise or logical not."""
 class _ArithOr(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """Bitwise or logical or."""
 class _ArithPack(OpPath):
-    def __call__(self, *elements: Any, returns: Any = None) -> Any:
+    def __call__(self, *elements: Any, returns: Any = None) -> Expr:
         """The vector or fragment made of each thread's own elements, in register order."""
 class _ArithPopc(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """How many bits of a 32-bit integer are set."""
 class _ArithRcp(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """The reciprocal, from the special function unit: within 1 ulp, subnormals flushed."""
 class _ArithRem(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The remainder of `arith.div` on integers. It has the sign of the dividend."""
 class _ArithRsqrt(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """The reciprocal of the square root, from the special function unit."""
 class _ArithSelect(OpPath):
-    def __call__(self, condition: Any, yes: Any, no: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, condition: Any, yes: Any, no: Any, /, *_: Any, returns: Any = None) -> Expr:
         """`yes` where the condition holds, else `no`. The condition is one predicate or one each."""
 class _ArithShl(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """Shifts left. A count beyond the width gives zero."""
 class _ArithShr(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """Shifts right, bringing in the sign of a signed type and zeros otherwise."""
 class _ArithSqrt(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """The square root, correctly rounded."""
 class _ArithSub(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The difference."""
 class _ArithUnpack(OpPath):
     def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
         """A thread's own elements of a vector or fragment, in register order."""
 class _ArithXor(OpPath):
-    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, lhs: Any, rhs: Any, /, *_: Any, returns: Any = None) -> Expr:
         """Bitwise or logical exclusive or."""
 class _Gpu(OpPath):
     address: _GpuAddress
@@ -192,13 +193,13 @@ class _Gpu(OpPath):
     warp_id: _GpuWarp_id
     warpgroup_id: _GpuWarpgroup_id
 class _GpuAddress(OpPath):
-    def __call__(self, view: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, view: Any, /, *, returns: Any = None) -> Expr:
         """A pointer to the element at a view's origin."""
 class _GpuAdvance(OpPath):
-    def __call__(self, pointer: Any, bytes: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, pointer: Any, bytes: Any, /, *_: Any, returns: Any = None) -> Expr:
         """A pointer moved by a signed number of bytes."""
 class _GpuAssert(OpPath):
-    def __call__(self, message: Any, condition: Any, /, *_: Any) -> Any:
+    def __call__(self, message: Any, condition: Any, /, *_: Any) -> None:
         """`gpu.assert "K must be even", %ok` stops the kernel if any thread finds `%ok` false."""
 class _GpuAtomic(OpPath):
     add: Self
@@ -209,89 +210,89 @@ class _GpuAtomic(OpPath):
     min: Self
     or_: Self
     xor: Self
-    def __call__(self, place: Any, value: Any, /, *_: Any, mask: Any = None, expected: Any = None, kind: Any = None, returns: Any = None) -> Any:
+    def __call__(self, place: Any, value: Any, /, *_: Any, mask: Any = None, expected: Any = None, kind: Any = None, returns: Any = None) -> Expr:
         """Combines a value into memory, relaxed, and gives what was there. Masked off, it gives zero."""
 class _GpuBarrier(OpPath):
     warp: _GpuBarrierWarp
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Waits for the whole block, and orders its threads' accesses to memory."""
 class _GpuBarrierWarp(OpPath):
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Waits for the whole warp, and orders its threads' accesses to memory."""
 class _GpuBlock_id(OpPath):
     x: Self
     y: Self
     z: Self
-    def __call__(self, *, axis: Any = None, returns: Any = None) -> Any:
+    def __call__(self, *, axis: Any = None, returns: Any = None) -> Expr:
         """This block's number along one axis of the grid."""
 class _GpuDim(OpPath):
-    def __call__(self, view: Any, axis: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, view: Any, axis: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The extent of one axis of a view, wherever its origin is."""
 class _GpuFail(OpPath):
-    def __call__(self, message: Any, /) -> Any:
+    def __call__(self, message: Any, /) -> None:
         """`gpu.fail "why"` stops the kernel with a message."""
 class _GpuFence(OpPath):
     cta: Self
     gpu: Self
     sys: Self
-    def __call__(self, *, scope: Any = None) -> Any:
+    def __call__(self, *, scope: Any = None) -> None:
         """Orders this thread's accesses, as seen from its block, its GPU or the whole system."""
 class _GpuGrid_dim(OpPath):
     x: Self
     y: Self
     z: Self
-    def __call__(self, *, axis: Any = None, returns: Any = None) -> Any:
+    def __call__(self, *, axis: Any = None, returns: Any = None) -> Expr:
         """How many blocks lie along one axis of the grid."""
 class _GpuLane_id(OpPath):
-    def __call__(self, *, returns: Any = None) -> Any:
+    def __call__(self, *, returns: Any = None) -> Expr:
         """This thread's number in its warp."""
 class _GpuLoad(OpPath):
     acquire: Self
     nc: Self
     volatile: Self
-    def __call__(self, place: Any, /, *, mask: Any = None, ordering: Any = None, returns: Any = None) -> Any:
+    def __call__(self, place: Any, /, *, mask: Any = None, ordering: Any = None, returns: Any = None) -> Expr:
         """Loads one element, or a vector if that is the result type. Masked off, it gives zero."""
 class _GpuPrint(OpPath):
-    def __call__(self, format: Any, /, *values: Any) -> Any:
+    def __call__(self, format: Any, /, *values: Any) -> None:
         """`gpu.print "k = {}", %k` prints a line from every thread that runs it. `{:8}` pads to 8."""
 class _GpuReinterpret(OpPath):
-    def __call__(self, buffer: Any, offset: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, buffer: Any, offset: Any, /, *_: Any, returns: Any = None) -> Expr:
         """Another view of the same shared memory, starting `offset` bytes into a whole buffer."""
 class _GpuShared(OpPath):
-    def __call__(self, *, returns: Any = None) -> Any:
+    def __call__(self, *, returns: Any = None) -> Expr:
         """`%buffer = gpu.shared : smem<...>` sets aside shared memory for the whole block."""
 class _GpuShuffle(OpPath):
     bfly: Self
     down: Self
     idx: Self
     up: Self
-    def __call__(self, source: Any, lane: Any, /, *_: Any, mode: Any = None, returns: Any = None) -> Any:
+    def __call__(self, source: Any, lane: Any, /, *_: Any, mode: Any = None, returns: Any = None) -> Expr:
         """The value in lane `lane`, in the one that far `up` or `down`, or in this one xor `lane`."""
 class _GpuStore(OpPath):
     release: Self
     volatile: Self
-    def __call__(self, place: Any, value: Any, /, *_: Any, mask: Any = None, ordering: Any = None) -> Any:
+    def __call__(self, place: Any, value: Any, /, *_: Any, mask: Any = None, ordering: Any = None) -> None:
         """Stores one element or a vector. `release` has the scope of the whole GPU."""
 class _GpuStride(OpPath):
-    def __call__(self, view: Any, axis: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, view: Any, axis: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The bytes between neighbours along a global view's axis, other than its contiguous one."""
 class _GpuThread_id(OpPath):
-    def __call__(self, *, returns: Any = None) -> Any:
+    def __call__(self, *, returns: Any = None) -> Expr:
         """This thread's number in its block. Blocks have one dimension."""
 class _GpuTrap(OpPath):
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Stops the kernel. Unlike `gpu.fail` it makes no call, so it leaves wgmma at full speed."""
 class _GpuVote(OpPath):
     all: Self
     any: Self
     ballot: Self
-    def __call__(self, condition: Any, /, *, mode: Any = None, returns: Any = None) -> Any:
+    def __call__(self, condition: Any, /, *, mode: Any = None, returns: Any = None) -> Expr:
         """Whether `all` or `any` lanes hold true; or, as a `ballot`, one bit from each lane."""
 class _GpuWarp_id(OpPath):
-    def __call__(self, *, returns: Any = None) -> Any:
+    def __call__(self, *, returns: Any = None) -> Expr:
         """This thread's warp's number in its block."""
 class _GpuWarpgroup_id(OpPath):
-    def __call__(self, *, returns: Any = None) -> Any:
+    def __call__(self, *, returns: Any = None) -> Expr:
         """This thread's warpgroup's number in its block."""
 class _Nv(OpPath):
     asm: _NvAsm
@@ -331,7 +332,7 @@ class _NvAsmWarp(OpPath):
 class _NvBar(OpPath):
     arrive: Self
     sync: Self
-    def __call__(self, barrier: Any, threads: Any, /, *_: Any, action: Any = None) -> Any:
+    def __call__(self, barrier: Any, threads: Any, /, *_: Any, action: Any = None) -> None:
         """`nv.bar.sync 1, 128` waits until 128 threads have come to barrier 1; `arrive` does not wait."""
 class _NvBarrier(OpPath):
     cluster: _NvBarrierCluster
@@ -339,13 +340,13 @@ class _NvBarrierCluster(OpPath):
     arrive: Self
     relaxed: Self
     wait: Self
-    def __call__(self, *, action: Any = None, relaxed: Any = None) -> Any:
+    def __call__(self, *, action: Any = None, relaxed: Any = None) -> None:
         """All threads of a cluster must `arrive`, then `wait`. A `relaxed` arrival orders nothing."""
 class _NvCluster(OpPath):
     count: Self
     id: Self
     rank: Self
-    def __call__(self, *, asked: Any = None, returns: Any = None) -> Any:
+    def __call__(self, *, asked: Any = None, returns: Any = None) -> Expr:
         """This block's `rank` in its cluster, the cluster's `id` along x, or the `count` of those."""
 class _NvCp(OpPath):
     async_: _NvCpAsync
@@ -357,64 +358,64 @@ class _NvCpAsync(OpPath):
     wait_group: _NvCpAsyncWait_group
     ca: Self
     cg: Self
-    def __call__(self, destination: Any, source: Any, bytes: Any, /, *_: Any, size: Any = None, mask: Any = None, cache: Any = None) -> Any:
+    def __call__(self, destination: Any, source: Any, bytes: Any, /, *_: Any, size: Any = None, mask: Any = None, cache: Any = None) -> None:
         """Starts copying 4, 8 or 16 bytes (`cg`: 16) for this thread from global to shared memory."""
 class _NvCpAsyncBulk(OpPath):
     commit_group: _NvCpAsyncBulkCommit_group
     tensor: _NvCpAsyncBulkTensor
     wait_group: _NvCpAsyncBulkWait_group
 class _NvCpAsyncBulkCommit_group(OpPath):
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Closes a group of this thread's TMA stores."""
 class _NvCpAsyncBulkTensor(OpPath):
     load: _NvCpAsyncBulkTensorLoad
     store: _NvCpAsyncBulkTensorStore
 class _NvCpAsyncBulkTensorLoad(OpPath):
-    def __call__(self, destination: Any, tensor: Any, barrier: Any, /, *_: Any, multicast: Any = None) -> Any:
+    def __call__(self, destination: Any, tensor: Any, barrier: Any, /, *_: Any, multicast: Any = None) -> None:
         """Starts loading the box at a tensor map's origin; what lies outside the array becomes zero."""
 class _NvCpAsyncBulkTensorStore(OpPath):
-    def __call__(self, tensor: Any, source: Any, /, *_: Any) -> Any:
+    def __call__(self, tensor: Any, source: Any, /, *_: Any) -> None:
         """Starts storing a box at a tensor map's origin; what lies outside the array is dropped."""
 class _NvCpAsyncBulkWait_group(OpPath):
     read: Self
-    def __call__(self, pending: Any, /, *, read: Any = None) -> Any:
+    def __call__(self, pending: Any, /, *, read: Any = None) -> None:
         """Waits for all but the latest `pending` groups; with `read`, until their source is free."""
 class _NvCpAsyncCommit_group(OpPath):
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Closes a group of this thread's copies, even an empty one."""
 class _NvCpAsyncMbarrier(OpPath):
     arrive: _NvCpAsyncMbarrierArrive
 class _NvCpAsyncMbarrierArrive(OpPath):
     noinc: _NvCpAsyncMbarrierArriveNoinc
 class _NvCpAsyncMbarrierArriveNoinc(OpPath):
-    def __call__(self, barrier: Any, /) -> Any:
+    def __call__(self, barrier: Any, /) -> None:
         """Arrives once all of this thread's earlier `cp.async` copies have finished."""
 class _NvCpAsyncWait_all(OpPath):
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Waits for all of this thread's copies, committed or not."""
 class _NvCpAsyncWait_group(OpPath):
-    def __call__(self, pending: Any, /) -> Any:
+    def __call__(self, pending: Any, /) -> None:
         """Waits until at most `pending` of this thread's latest groups are unfinished."""
 class _NvDp4a(OpPath):
-    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, returns: Any = None) -> Expr:
         """`%d = nv.dp4a %a, %b, %c` adds the dot product of four bytes by four to `c`. It wraps."""
 class _NvElect(OpPath):
-    def __call__(self, *, returns: Any = None) -> Any:
+    def __call__(self, *, returns: Any = None) -> Expr:
         """True in one lane of the warp, and always the same one."""
 class _NvFence(OpPath):
     mbarrier_init: _NvFenceMbarrier_init
     proxy: _NvFenceProxy
 class _NvFenceMbarrier_init(OpPath):
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Makes this thread's `nv.mbarrier.init`s visible to the cluster, after its next barrier."""
 class _NvFenceProxy(OpPath):
     async_: _NvFenceProxyAsync
 class _NvFenceProxyAsync(OpPath):
     global_: _NvFenceProxyAsyncGlobal
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Makes this thread's ordinary stores to shared memory visible to TMA and wgmma."""
 class _NvFenceProxyAsyncGlobal(OpPath):
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Orders this thread's ordinary accesses to global memory with TMA's."""
 class _NvLdmatrix(OpPath):
     b16: Self
@@ -432,7 +433,7 @@ class _NvLdmatrix(OpPath):
     def __call__(self, source: Any, /, *, shape: Any = None, count: Any = None, trans: Any = None, type: Any = None, returns: Any = None) -> Any:
         """`%a = nv.ldmatrix.m8n8.x4.b16 %view : frag<a, 16x16xf16>` loads fragments."""
 class _NvMapa(OpPath):
-    def __call__(self, place: Any, rank: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, place: Any, rank: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The same place in the shared memory of the block with this rank in the cluster."""
 class _NvMbarrier(OpPath):
     arrive: _NvMbarrierArrive
@@ -441,19 +442,19 @@ class _NvMbarrier(OpPath):
     try_wait: _NvMbarrierTry_wait
     wait: _NvMbarrierWait
 class _NvMbarrierArrive(OpPath):
-    def __call__(self, barrier: Any, /, *, expect_tx: Any = None) -> Any:
+    def __call__(self, barrier: Any, /, *, expect_tx: Any = None) -> None:
         """Arrives once, here or (through `nv.mapa`) in another block."""
 class _NvMbarrierInit(OpPath):
-    def __call__(self, barrier: Any, count: Any, /, *_: Any) -> Any:
+    def __call__(self, barrier: Any, count: Any, /, *_: Any) -> None:
         """Sets up an mbarrier, each phase of which ends after `count` arrivals."""
 class _NvMbarrierInval(OpPath):
-    def __call__(self, barrier: Any, /) -> Any:
+    def __call__(self, barrier: Any, /) -> None:
         """Frees an mbarrier's memory for other uses."""
 class _NvMbarrierTry_wait(OpPath):
-    def __call__(self, barrier: Any, parity: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, barrier: Any, parity: Any, /, *_: Any, returns: Any = None) -> Expr:
         """Whether the phase with this parity has ended."""
 class _NvMbarrierWait(OpPath):
-    def __call__(self, barrier: Any, parity: Any, /, *_: Any) -> Any:
+    def __call__(self, barrier: Any, parity: Any, /, *_: Any) -> None:
         """Waits until the phase with this parity has ended. On a new barrier, 1 passes at once."""
 class _NvMma(OpPath):
     sync: _NvMmaSync
@@ -478,10 +479,10 @@ class _NvMmaSync(OpPath):
     popc: Self
     satfinite: Self
     xor: Self
-    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, scale_a: Any = None, scale_b: Any = None, shape: Any = None, kind: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, scale_a: Any = None, scale_b: Any = None, shape: Any = None, kind: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Expr:
         """`%d = nv.mma.sync.m16n8k16 %a, %b, %c` is `a * b + c`. The fragments give the types."""
 class _NvMmaSyncQuadpair(OpPath):
-    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, returns: Any = None) -> Expr:
         """`%d = nv.mma.sync.quadpair %a, %b, %c` is the f16 `m8n8k4`: four products at once."""
 class _NvMovmatrix(OpPath):
     m8n8: _NvMovmatrixM8n8
@@ -490,20 +491,20 @@ class _NvMovmatrixM8n8(OpPath):
 class _NvMovmatrixM8n8Trans(OpPath):
     b16: _NvMovmatrixM8n8TransB16
 class _NvMovmatrixM8n8TransB16(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """Transposes an 8x8 fragment of 16-bit elements, or the raw register that holds one."""
 class _NvPrefetch(OpPath):
     tensormap: _NvPrefetchTensormap
 class _NvPrefetchTensormap(OpPath):
-    def __call__(self, tensor: Any, /) -> Any:
+    def __call__(self, tensor: Any, /) -> None:
         """Brings a tensor map into the cache that TMA reads it from."""
 class _NvPrmt(OpPath):
-    def __call__(self, low: Any, high: Any, selector: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, low: Any, high: Any, selector: Any, /, *_: Any, returns: Any = None) -> Expr:
         """`nv.prmt %low, %high, 0x5410` picks four of eight bytes, one for each nibble of `selector`."""
 class _NvSetmaxnreg(OpPath):
     dec: Self
     inc: Self
-    def __call__(self, count: Any, /, *, change: Any = None) -> Any:
+    def __call__(self, count: Any, /, *, change: Any = None) -> None:
         """Gives back (`dec`), or waits for (`inc`), registers until each thread has `count`."""
 class _NvStmatrix(OpPath):
     b16: Self
@@ -514,7 +515,7 @@ class _NvStmatrix(OpPath):
     x1: Self
     x2: Self
     x4: Self
-    def __call__(self, source: Any, /, *stored: Any, shape: Any = None, count: Any = None, trans: Any = None, type: Any = None) -> Any:
+    def __call__(self, source: Any, /, *stored: Any, shape: Any = None, count: Any = None, trans: Any = None, type: Any = None) -> None:
         """`nv.stmatrix.m8n8.x4.b16 %view, %fragment` stores what `nv.ldmatrix` would load."""
 class _NvWgmma(OpPath):
     commit_group: _NvWgmmaCommit_group
@@ -523,19 +524,19 @@ class _NvWgmma(OpPath):
     mma_async: _NvWgmmaMma_async
     wait_group: _NvWgmmaWait_group
 class _NvWgmmaCommit_group(OpPath):
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Closes a group of the wgmmas issued since the last one."""
 class _NvWgmmaDescriptor(OpPath):
     a: Self
     b: Self
-    def __call__(self, view: Any, /, *, role: Any = None, returns: Any = None) -> Any:
+    def __call__(self, view: Any, /, *, role: Any = None, returns: Any = None) -> Expr:
         """The descriptor of operand `a` or `b` at a view's origin. `mma_async` also takes the view."""
 class _NvWgmmaFence(OpPath):
     def __call__(self, *accumulators: Any, returns: Any = None) -> Any:
         """Hands accumulators to the tensor core, and readies the A fragments made before it."""
 class _NvWgmmaMma_async(OpPath):
     satfinite: Self
-    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, accumulate: Any = None, shape: Any = None, satfinite: Any = None, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, accumulate: Any = None, shape: Any = None, satfinite: Any = None, returns: Any = None) -> Expr:
         """`%d = nv.wgmma.mma_async.m64n256k16 %a, %b, %c` starts `a * b + c` in place."""
 class _NvWgmmaWait_group(OpPath):
     def __call__(self, pending: Any, /, *accumulators: Any, returns: Any = None) -> Any:
@@ -551,16 +552,16 @@ class _NvWmmaCast(OpPath):
 class _NvWmmaLoad(OpPath):
     col: Self
     row: Self
-    def __call__(self, place: Any, /, *, stride: Any = None, order: Any = None, returns: Any = None) -> Any:
+    def __call__(self, place: Any, /, *, stride: Any = None, order: Any = None, returns: Any = None) -> Expr:
         """`%a = nv.wmma.load %view : wmma<a, 16x16xf16, row>` loads A, B or an accumulator."""
 class _NvWmmaMma(OpPath):
     satfinite: Self
-    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, satfinite: Any = None, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, satfinite: Any = None, returns: Any = None) -> Expr:
         """`%d = nv.wmma.mma %a, %b, %c` is `a * b + c` on 16x16 matrices."""
 class _NvWmmaStore(OpPath):
     col: Self
     row: Self
-    def __call__(self, place: Any, value: Any, /, *_: Any, stride: Any = None, order: Any = None) -> Any:
+    def __call__(self, place: Any, value: Any, /, *_: Any, stride: Any = None, order: Any = None) -> None:
         """`nv.wmma.store %view, %d` stores an accumulator where `nv.wmma.load` would load it."""
 class _Tile(OpPath):
     as_: _TileAs
@@ -580,44 +581,44 @@ class _Tile(OpPath):
 class _TileAs(OpPath):
     a: Self
     acc: Self
-    def __call__(self, source: Any, /, *, role: Any = None, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, role: Any = None, returns: Any = None) -> Expr:
         """`tile.as.a %acc` is the same matrix in another role: free for 16-bit elements, else shuffled."""
 class _TileBroadcast(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """A one-row or one-column accumulator, repeated to fill the result. It costs nothing."""
 class _TileCopy(OpPath):
     commit: _TileCopyCommit
     wait: _TileCopyWait
     async_: Self
-    def __call__(self, destination: Any, source: Any, /, *_: Any, asynchronous: Any = None, threads: Any = None) -> Any:
+    def __call__(self, destination: Any, source: Any, /, *_: Any, asynchronous: Any = None, threads: Any = None) -> None:
         """Copies a whole shared matrix from or to the window at a global view's origin."""
 class _TileCopyCommit(OpPath):
-    def __call__(self) -> Any:
+    def __call__(self) -> None:
         """Closes a group of this thread's `tile.copy.async`s, even an empty one."""
 class _TileCopyWait(OpPath):
-    def __call__(self, pending: Any, /) -> Any:
+    def __call__(self, pending: Any, /) -> None:
         """Waits until at most `pending` of this thread's latest groups of copies are unfinished."""
 class _TileEmpty(OpPath):
-    def __call__(self, *, returns: Any = None) -> Any:
+    def __call__(self, *, returns: Any = None) -> Expr:
         """A fragment with arbitrary contents, for an MMA that does not `accumulate`."""
 class _TileFill(OpPath):
-    def __call__(self, element: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, element: Any, /, *, returns: Any = None) -> Expr:
         """A fragment or vector with one scalar everywhere."""
 class _TileIndex(OpPath):
     col: Self
     row: Self
-    def __call__(self, *, axis: Any = None, returns: Any = None) -> Any:
+    def __call__(self, *, axis: Any = None, returns: Any = None) -> Expr:
         """An s32 accumulator fragment in which each element is its own `row` or `col`."""
 class _TileJoin(OpPath):
-    def __call__(self, *pieces: Any, returns: Any = None) -> Any:
+    def __call__(self, *pieces: Any, returns: Any = None) -> Expr:
         """The fragment made of equal parts, given row by row. It costs nothing."""
 class _TileLoad(OpPath):
     scales: _TileLoadScales
     plain: Self
-    def __call__(self, view: Any, /, *, plain: Any = None, returns: Any = None) -> Any:
+    def __call__(self, view: Any, /, *, plain: Any = None, returns: Any = None) -> Expr:
         """Loads the fragment at a view's origin. Outside a global array it reads zeros."""
 class _TileLoadScales(OpPath):
-    def __call__(self, view: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, view: Any, /, *, returns: Any = None) -> Expr:
         """Loads the block scales at a view's origin. Outside a global array it reads zero bytes."""
 class _TileMma(OpPath):
     async_: _TileMmaAsync
@@ -626,14 +627,14 @@ class _TileMma(OpPath):
     popc: Self
     satfinite: Self
     xor: Self
-    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, scale_a: Any = None, scale_b: Any = None, satfinite: Any = None, popc: Any = None, dp4a: Any = None, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, scale_a: Any = None, scale_b: Any = None, satfinite: Any = None, popc: Any = None, dp4a: Any = None, returns: Any = None) -> Expr:
         """`%d = tile.mma %a, %b, %c` is `a * b + c`, for any multiple of an instruction's shape."""
 class _TileMmaAsync(OpPath):
     and_: Self
     popc: Self
     satfinite: Self
     xor: Self
-    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, accumulate: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Any:
+    def __call__(self, a: Any, b: Any, c: Any, /, *_: Any, accumulate: Any = None, satfinite: Any = None, popc: Any = None, returns: Any = None) -> Expr:
         """A warpgroup's `tile.mma` as one group of wgmmas, left in flight for `nv.wgmma.wait_group`."""
 class _TileReduce(OpPath):
     add: Self
@@ -641,20 +642,20 @@ class _TileReduce(OpPath):
     max: Self
     min: Self
     row: Self
-    def __call__(self, source: Any, /, *, kind: Any = None, along: Any = None, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, kind: Any = None, along: Any = None, returns: Any = None) -> Expr:
         """`tile.reduce.max.row %x` reduces each row to give a column; `col` gives a row."""
 class _TileShift(OpPath):
-    def __call__(self, source: Any, /, *, returns: Any = None) -> Any:
+    def __call__(self, source: Any, /, *, returns: Any = None) -> Expr:
         """Moves e2m1 elements from where `ldmatrix` leaves them to where `mma.sync` reads them."""
 class _TileSlice(OpPath):
-    def __call__(self, whole: Any, top: Any, left: Any, /, *_: Any, returns: Any = None) -> Any:
+    def __call__(self, whole: Any, top: Any, left: Any, /, *_: Any, returns: Any = None) -> Expr:
         """The part of a fragment that starts at (`top`, `left`). It costs nothing."""
 class _TileStore(OpPath):
     plain: Self
-    def __call__(self, view: Any, value: Any, /, *_: Any, plain: Any = None) -> Any:
+    def __call__(self, view: Any, value: Any, /, *_: Any, plain: Any = None) -> None:
         """Stores a fragment at a view's origin. What falls outside a global array is dropped."""
 class _TileZero(OpPath):
-    def __call__(self, *, returns: Any = None) -> Any:
+    def __call__(self, *, returns: Any = None) -> Expr:
         """A fragment or vector of zeros."""
 class _Call(OpPath):
     def __call__(self, callee: Any, /, *arguments: Any, returns: Any = None) -> Any:

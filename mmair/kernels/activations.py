@@ -16,7 +16,7 @@ def round_to_integer(x: Expr) -> Expr:
     """The nearest whole number, ties to even."""
     whole = 2.0**x.element.fraction_bits
     magnitude = arith.select(abs(x) < whole, abs(x) + whole - whole, abs(x))
-    return arith.select(x < 0, -magnitude, magnitude)  # type: ignore[no-any-return]
+    return arith.select(x < 0, -magnitude, magnitude)
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -28,11 +28,11 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 def exp(x: Expr) -> Expr:
     if x.element is not Element.f64:
-        return arith.exp2(x * math.log2(math.e))  # type: ignore[no-any-return]
+        return arith.exp2(x * math.log2(math.e))
     # No instruction has f64's precision, so sum a series around the nearest power of two.
     limit, fraction_bits = Element.f64.bias, Element.f64.fraction_bits
     power = arith.min(arith.max(round_to_integer(x * math.log2(math.e)), -limit), limit + 1)
-    scale: Expr = (power.to("s64") + limit << fraction_bits).bitcast(x.type)
+    scale = (power.to("s64") + limit << fraction_bits).bitcast(x.type)
     rest = arith.min(arith.max(arith.fma(power, -math.log(2), x), -1), 1)
     return _polynomial(rest, [1 / math.factorial(n) for n in range(14)]) * scale
 
@@ -52,13 +52,12 @@ def _erfc_series(degree: int) -> list[float]:
 
 
 def _reciprocal(x: Expr) -> Expr:
-    inverse: Expr = 1 / x if x.element is Element.f64 else arith.rcp(x)
-    return inverse
+    return 1 / x if x.element is Element.f64 else arith.rcp(x)
 
 
 def relu(x: Expr) -> Expr:
     # Unlike max, this keeps a NaN.
-    return arith.select(x < 0, 0, x)  # type: ignore[no-any-return]
+    return arith.select(x < 0, 0, x)
 
 
 def gelu(x: Expr) -> Expr:
@@ -67,7 +66,7 @@ def gelu(x: Expr) -> Expr:
     t = _reciprocal(arith.fma(arith.min(z, _ERFC_RANGE), 0.5, 1))
     series = _erfc_series(20 if x.element is Element.f64 else 9)
     tail = t * 0.5 * exp(arith.fma(-z, z, _polynomial(arith.fma(t, 2, -1), series)))
-    return x * arith.select(x < 0, tail, 1 - tail)  # type: ignore[no-any-return]
+    return x * arith.select(x < 0, tail, 1 - tail)
 
 
 def silu(x: Expr) -> Expr:

@@ -258,11 +258,11 @@ class _Kernel:
         # Only memory can say where wmma keeps each element.
         gpu.barrier()
         scratch = Shared(whole.element, (math.prod(self.layout.warps), side, side))
-        own, parts = gpu.reinterpret(self.memory, 0, returns=scratch)[gpu.warp_id()], []
+        page, parts = gpu.reinterpret(self.memory, 0, returns=scratch)[gpu.warp_id()], []
         for each in sums.values():
-            nv.wmma.store(own, each)
+            nv.wmma.store(page, each)
             gpu.barrier.warp()
-            parts.append(tile.load(own, returns=whole.with_shape(side, side)))
+            parts.append(tile.load(page, returns=whole.with_shape(side, side)))
             gpu.barrier.warp()
         joined: Expr = tile.join(*parts, returns=whole)
         return joined

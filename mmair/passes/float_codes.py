@@ -47,7 +47,7 @@ def decode_ue8m0(code: Expr) -> Expr:
     # Code 0 is a subnormal and code 255 a NaN: both have the top fraction bit set.
     power = code << _F32.fraction_bits
     at_an_end = arith.cmp.below(253, code - 1)
-    return arith.select(at_an_end, power | _F32_UNIT // 2, power).bitcast(F32)  # type: ignore[no-any-return]
+    return arith.select(at_an_end, power | _F32_UNIT // 2, power).bitcast(F32)
 
 
 def encode(number: Expr, element: Element) -> Expr:

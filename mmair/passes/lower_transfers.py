@@ -33,12 +33,12 @@ def bounds_test(view: Expr) -> Callable[[Sequence[int]], Expr | None]:
     origin = [sum(Expr(index).to("s32") for index in axis) for axis in zip(*moves)]
 
     @cache
-    def inside_along(axis: int, distance: int) -> Any:
+    def inside_along(axis: int, distance: int) -> Expr:
         return arith.cmp.below(origin[axis] + distance, view.dim(axis))
 
     def inside(offset: Sequence[int]) -> Expr:
         first, *others = map(inside_along, range(len(offset)), offset)
-        return first & others[0] if others else first  # type: ignore[no-any-return]
+        return first & others[0] if others else first
 
     return inside
 

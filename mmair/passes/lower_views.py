@@ -136,7 +136,7 @@ def _global_address(place: Place) -> tuple[Expr, int]:
             for axis, index in enumerate(indices):
                 if age <= len(index.terms):
                     address = _advance(address, distance(axis, Expr(index.terms[-age])))
-        return address  # type: ignore[no-any-return]
+        return address
 
     key: tuple[object, ...] = (place.root, *(index.terms for index in indices))
     address, fixed = once(key, moving), 0
@@ -197,7 +197,8 @@ def _matrix_move(op: MatrixMove, target: Target) -> Replacement:
     rows, raw = address_of(op.source, thread_origin(steps)), [B32] * op.register_count
     if isinstance(op, LdMatrix):
         loaded = remake(op, [rows], raw)
-        return arith.bitcast(*loaded, returns=[each.type for each in op.results])  # type: ignore[no-any-return]
+        typed: Replacement = arith.bitcast(*loaded, returns=[each.type for each in op.results])
+        return typed
     return remake(op, [rows, *arith.bitcast(*op.moved(), returns=raw)])
 
 

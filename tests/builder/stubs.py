@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mmair.builder import namespaces, reference
 from mmair.ir import OPS
+from mmair.ir.declare import Results
 
 STUB = Path(namespaces.__file__).with_suffix(".pyi")
 HEAD = """\
@@ -18,11 +19,22 @@ HEAD = """\
 from typing import Any, Self
 
 from mmair.builder.ops import OpPath
+from mmair.builder.values import Expr
 """
 
 
 def class_name(mnemonic):
     return "_" + "".join(word.capitalize() for word in mnemonic.split("."))
+
+
+def returned(mnemonic):
+    """What a call gives. With variadic results, that depends on its arguments."""
+    results = OPS[mnemonic].declaration.results
+    if any(isinstance(each, Results) for each in results):
+        return "Any"
+    if len(results) > 1:
+        return f"tuple[{', '.join('Expr' for _ in results)}]"
+    return "Expr" if results else "None"
 
 
 def call(mnemonic):
@@ -32,15 +44,17 @@ def call(mnemonic):
     ]
     # Without a place for more, mypy refuses `op(*some, last)`.
     kinds = [each.kind for each in parameters]
-    if (
-        count := kinds.count(Parameter.POSITIONAL_ONLY)
-    ) > 1 and Parameter.VAR_POSITIONAL not in kinds:
+    count = kinds.count(Parameter.POSITIONAL_ONLY)
+    if count > 1 and Parameter.VAR_POSITIONAL not in kinds:
         parameters.insert(count, Parameter("_", Parameter.VAR_POSITIONAL, annotation="Any"))
     text = str(inspect.Signature(parameters)).replace("'Any'", "Any")[1:-1]
     summary = inspect.getdoc(OPS[mnemonic]).partition("\n\n")[0]
     summary = summary.replace("\\", "\\\\").replace('"""', "'''")
     doc = textwrap.indent(f'"""{summary}{" " * summary.endswith(chr(34))}"""', "    ")
-    return [f"def __call__({', '.join(filter(None, ['self', text]))}) -> Any:", doc]
+    return [
+        f"def __call__({', '.join(filter(None, ['self', text]))}) -> {returned(mnemonic)}:",
+        doc,
+    ]
 
 
 def classes(mnemonic):

@@ -102,7 +102,7 @@ def _reader(op: TileMma, role: Role, origin: Expr | int, k: Expr, depth: int) ->
 
     def load(line: int, start: int, count: int) -> list[Expr]:
         piece = raw_bytes(count * memory.element.bits // 8)
-        return gpu.load(view[oriented(role, line, start)], returns=piece).split(word)  # type: ignore[no-any-return]
+        return gpu.load(view[oriented(role, line, start)], returns=piece).split(word)
 
     if _is_k_major(role, memory):
         run = min(depth, memory.align * 8 // memory.element.bits)

@@ -60,7 +60,7 @@ def window(op: TileMma, role: Role, corner: Coordinate, shape: Coordinate) -> Ex
         taken = tile.slice(given, *corner, returns=part)
     else:
         taken = tile.load(given[corner], returns=part)
-    return tile.shift(taken) if part.packing is Packing.LOW else taken  # type: ignore[no-any-return]
+    return tile.shift(taken) if part.packing is Packing.LOW else taken
 
 
 def slabs(op: TileMma, depth: int = 0) -> Iterator[tuple[int, Expr, Expr]]:

@@ -75,7 +75,7 @@ def on_quad_pairs(op: TileMma, target: Target) -> Expr:
     if c.type is wide:
         # A product that goes on from this one takes the sums as they are, and both trades go.
         once((_traded, d.value), lambda: sums)
-    return d  # type: ignore[no-any-return]
+    return d
 
 
 def _element(operand: Expr, place: Sequence[Index]) -> Expr:
@@ -93,7 +93,7 @@ def _element(operand: Expr, place: Sequence[Index]) -> Expr:
 
     holder = (gpu.thread_id() & _PRODUCT_BITS) + number(atom.thread_steps)
     held = gpu.shuffle.idx(operand.bitcast(B64), holder) >> number(atom.slot_steps) * 16
-    return held.split(Element.f16)[0].to(Element.f32)  # type: ignore[no-any-return]
+    return held.split(Element.f16)[0].to(Element.f32)
 
 
 @EXPANSIONS.on(QuadPairMma, into="shuffles and fused multiply-adds")

@@ -40,7 +40,7 @@ def _load(op: LoadScales, target: Target) -> Replacement:
         blocks = range(first, min(first + SCALES_PER_REGISTER, scales.blocks))
         places = [oriented(scales.role, line, block) for block in blocks]
         codes = [gpu.load(own[each], mask=inside(each), returns="b8") for each in places]
-        return reduce(arith.or_, [code.to("b32") << 8 * n for n, code in enumerate(codes)])  # type: ignore[no-any-return]
+        return reduce(arith.or_, [code.to("b32") << 8 * n for n, code in enumerate(codes)])
 
     return [arith.bitcast(*(register(*start) for start in scales.starts), returns=scales)]
 
@@ -106,7 +106,7 @@ def _scaled_block(op: TileMma, block: int, a: Expr, b: Expr, c: Expr) -> Expr:
             sums[row, column] = arith.fma(
                 reduce(arith.mul, others, partial), last, sums[row, column]
             )
-        return arith.pack(*sums.values(), returns=strip.type)  # type: ignore[no-any-return]
+        return arith.pack(*sums.values(), returns=strip.type)
 
     return in_strips(c, 2 * QUADS, update)
 

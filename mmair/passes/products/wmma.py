@@ -52,12 +52,14 @@ def _copies(opaque: WmmaFragment) -> int:
 
 
 def _hidden(fragment: Expr, opaque: WmmaFragment) -> Expr:
-    return nv.wmma.cast(*[fragment] * _copies(opaque), returns=opaque)  # type: ignore[no-any-return]
+    hidden: Expr = nv.wmma.cast(*[fragment] * _copies(opaque), returns=opaque)
+    return hidden
 
 
 def _shown(value: Value) -> Expr:
     opaque = wmma_of(value)
-    return nv.wmma.cast(value, returns=[opaque.transparent] * _copies(opaque))[0]  # type: ignore[no-any-return]
+    copies: tuple[Expr, ...] = nv.wmma.cast(value, returns=[opaque.transparent] * _copies(opaque))
+    return copies[0]
 
 
 def _own_addresses(op: WmmaTransfer) -> list[Expr]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 from mmair.ir.core import Block, Region
@@ -34,35 +36,59 @@ def definition_order(region: Region) -> list[Block]:
 
 
 def dominator_tree(region: Region) -> dict[Block, list[Block]]:
-    """For each reachable block, the blocks that it immediately dominates.
-
-    This is the iteration of Cooper, Harvey and Kennedy.
-    """
+    """For each reachable block, the blocks that it immediately dominates."""
     if len(region.blocks) == 1:
         return {region.entry: []}
+    dominators = _immediate_dominators(region.entry)
     order = reverse_postorder(region.entry, lambda block: block.successors)
-    rank = {block: index for index, block in enumerate(order)}
-    parent = {region.entry: region.entry}
-
-    def meet(left: Block, right: Block) -> Block:
-        while left is not right:
-            if rank[left] < rank[right]:
-                left, right = right, left
-            left = parent[left]
-        return left
-
-    changed = True
-    while changed:
-        changed = False
-        for block in order[1:]:
-            # Latest first: a chain of early exits to one block is then climbed only once.
-            sources = [branch.block for branch in block.uses if branch.block in parent]
-            common, *others = sorted(sources, key=rank.__getitem__, reverse=True)
-            for other in others:
-                common = meet(common, other)
-            changed |= parent.get(block) is not common
-            parent[block] = common
     tree: dict[Block, list[Block]] = {block: [] for block in order}
     for block in order[1:]:
-        tree[parent[block]].append(block)
+        tree[dominators[block]].append(block)
     return tree
+
+
+def _depth_first(entry: Block) -> dict[Block, Block]:
+    """Each reachable block, in preorder, with the block that the search reached it from."""
+    parents: dict[Block, Block] = {}
+    stack = [(entry, entry)]
+    while stack:
+        block, parent = stack.pop()
+        if block not in parents:
+            parents[block] = parent
+            stack += [(successor, block) for successor in block.successors]
+    return parents
+
+
+def _immediate_dominators(entry: Block) -> dict[Block, Block]:
+    """The algorithm of Lengauer and Tarjan. Iterating instead is quadratic in nested loops."""
+    parents = _depth_first(entry)
+    preorder = list(parents)
+    semi = {block: number for number, block in enumerate(preorder)}
+    # The blocks done so far form a forest. Each has a link up it, and knows which of the blocks
+    # that the link skips, itself included, has the earliest semidominator.
+    links: dict[Block, Block] = {}
+    best = {block: block for block in preorder}
+
+    def best_above(block: Block) -> Block:
+        path = [block]
+        while links.get(path[-1]) in links:
+            path.append(links[path[-1]])
+        for upper, lower in pairwise(reversed(path)):
+            best[lower] = min(best[lower], best[upper], key=semi.__getitem__)
+            links[lower] = links[upper]
+        return best[block]
+
+    waiting: dict[Block, list[Block]] = defaultdict(list)
+    witnesses: dict[Block, Block] = {}
+    for block in reversed(preorder[1:]):
+        sources = [branch.block for branch in block.uses if branch.block in parents]
+        semi[block] = min(semi[best_above(source)] for source in sources)
+        waiting[preorder[semi[block]]].append(block)
+        links[block] = parents[block]
+        witnesses |= {each: best_above(each) for each in waiting.pop(parents[block], ())}
+    dominators: dict[Block, Block] = {}
+    for block in preorder[1:]:
+        witness = witnesses[block]
+        is_bypassed = semi[witness] < semi[block]
+        dominators[block] = dominators[witness] if is_bypassed else preorder[semi[block]]
+    return dominators

@@ -39,6 +39,13 @@ def early_exits(count):
     return kernel(["cf.br ^b0", *lines, end], 1)
 
 
+def back_edges(count):
+    """A chain of blocks whose second half may each go back to one of the first."""
+    step = "^b{0}:\n%p{0} = arith.cmp.eq %v0, {0}\ncf.cond_br %p{0}, ^b{2}, ^b{1}"
+    lines = [step.format(n, n + 1, min(n, count - 1 - n)) for n in range(count)]
+    return kernel(["cf.br ^b0", *lines, f"^b{count}:"], 0)
+
+
 def live_values(count):
     """Loads that all stay live across as many branches."""
     lines = [f"%x{n} = gpu.load %out[{n}]" for n in range(count)]
@@ -81,6 +88,7 @@ SHAPES = [
     branches,
     loops,
     early_exits,
+    back_edges,
     live_values,
     calls,
     products,

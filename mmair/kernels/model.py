@@ -5,7 +5,7 @@ The rates are estimates for an H100. They rank schedules, and predict no time.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from mmair.isa.targets import WARPGROUP, Feature, Target
 from mmair.kernels import hopper, multistage
 from mmair.kernels.epilogue import working_type
 from mmair.kernels.problem import Problem, Schedule
+from mmair.runtime import memoize
 
 # In bytes a cycle: for the whole card, or for one multiprocessor.
 _MEMORY, _MEMORY_TO_ONE, _L2, _L2_TO_ONE, _SHARED = 1700, 16, 5600, 64, 128
@@ -117,9 +118,10 @@ def _cycles(problem: Problem, schedule: Schedule, sizes: Sizes, target: Target, 
     return max(busy, streaming) + min(busy, streaming) / 8 + summing
 
 
+@memoize
 def ranked(
     problems: tuple[Problem, Problem], sizes: Sizes, target: Target, sms: int, least_splits: int = 1
-) -> list[Schedule]:
+) -> Sequence[Schedule]:
     """Schedules, best first. `problems` is the product as given, and then swapped."""
     scored = {}
     for swap, problem in enumerate(problems):
@@ -134,4 +136,4 @@ def ranked(
                 splits = whole_splits(max(splits, least_splits), sizes.k, depth)
                 schedule = evolve(tiling, splits=splits, swap=bool(swap))
                 scored[schedule] = _cycles(problem, schedule, sizes, target, sms)
-    return sorted(scored, key=scored.__getitem__)
+    return tuple(sorted(scored, key=scored.__getitem__))

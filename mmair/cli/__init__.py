@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from typing import Annotated, NoReturn
 
 import typer
 
 from mmair.cli import bench, check, emit, fmt, gemm, layout, opt, run, targets
-from mmair.cli.output import report
+from mmair.cli.output import report, show_warning
 from mmair.errors import MmairError
 
 INTERNAL_ERROR = 70
@@ -60,7 +61,9 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     """Run a command, and exit with one message for whatever goes wrong."""
     status = 1
     try:
-        app(arguments, prog_name="mmair")
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            app(arguments, prog_name="mmair")
     except (MmairError, OSError, MemoryError) as error:
         report(error)
     except Exception as error:

@@ -23,6 +23,11 @@ def report(error: Exception) -> None:
     print(message, file=sys.stderr)
 
 
+def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    """A `warnings.showwarning` that leaves out the line of mmair which passed the warning on."""
+    print(message, file=sys.stderr)
+
+
 def for_each_file(files: Iterable[Path], succeeds: Callable[[Path], bool]) -> None:
     """Go through all the files whatever fails, and then exit with 1 if any did."""
     failed = False

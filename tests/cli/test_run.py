@@ -168,3 +168,14 @@ def test_the_step_limit_and_card_reach_the_simulator(mmair):
     assert status == 1 and "step" in err
     status, out, _ = mmair(f"{command} --card sm_90 --report")
     assert status == 0 and "simulated as sm_90" in out
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_names_the_kernel_and_no_line_of_mmair(mmair):
+    Path("same.mmair").write_text(
+        "kernel @k(%out: ptr<global, s32>) {threads = 32} {\n  gpu.store %out, 1\n}\n"
+    )
+    status, _, err = mmair("run same.mmair zeros:1xs32 --device sim")
+    assert status == 0
+    assert err.startswith("same.mmair:2:3: warning: two unordered writes")
+    assert ".py" not in err

@@ -109,7 +109,7 @@ def run_sample(name, text=None, **options):
     return run_described(SAMPLES[name], text or sample_text(name), **options)
 
 
-def run_described(described, text, **options):
+def described_tensors(described):
     random, tensors = np.random.default_rng(0), {}
     for name, tensor in described["tensors"].items():
         storage = np.zeros(tensor["storage_elements"], tensor["dtype"])
@@ -118,6 +118,11 @@ def run_described(described, text, **options):
         for kind, (low, high) in (tensor["fill"] or {}).items():
             draw = random.integers if kind == "integers" else random.uniform
             tensors[name][...] = draw(low, high + (kind == "integers"), tensor["shape"])
+    return tensors
+
+
+def run_described(described, text, **options):
+    tensors = described_tensors(described)
     values = {name: tensor.astype(np.float64) for name, tensor in tensors.items()}
     expected = eval(described["expected"], {"np": np, **values})
 

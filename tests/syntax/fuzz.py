@@ -3,13 +3,8 @@
 python -m tests.syntax.fuzz [--seconds 60] [--seed 0]
 """
 
-import argparse
-import collections
 import random
 import re
-import signal
-import time
-import traceback
 
 import mmair
 from mmair import ir
@@ -17,12 +12,13 @@ from mmair.emit.compiler import compile_each
 from mmair.isa.targets import TARGETS
 from mmair.runtime import ptxas
 from mmair.testing import assert_round_trips
+from tests import fuzzing
+from tests.fuzzing import shuffle_lines
 from tests.syntax import samples
 
 TOKEN = re.compile(r"%\w+|\d+|[A-Za-z_]\w*?(?=x\d|x[a-z]\w*\d|\b)|\S")
 ODD = ["0", "1", "-1", "3", "7", "8", "1024", "65536", "999999999", "2147483648", "0.5", "nan"]
 MARKS = [*'{}()[]<>,:=%^@".?\\\n\0é', "//", "->", "else", "yield", "return", "true", "%_"]
-PATIENCE = 20
 
 
 def mangle(text, random):
@@ -32,6 +28,10 @@ def mangle(text, random):
             text, random
         )
     return text
+
+
+def scratch(text, random):
+    return fuzzing.scratch(text, random, MARKS)
 
 
 def swap_token(text, random):
@@ -47,19 +47,6 @@ def swap_token(text, random):
     else:
         choices = [name.rpartition(".")[2] for name in ir.OPS] + ["row", "col", "a", "b", "acc"]
     return text[: old.start()] + random.choice(choices) + text[old.end() :]
-
-
-def shuffle_lines(text, random):
-    lines = text.split("\n")
-    line = lines.pop(index := random.randrange(len(lines)))
-    for place in random.choice([[], [index, index], [index + random.randint(-6, 6)]]):
-        lines.insert(place, line)
-    return "\n".join(lines)
-
-
-def scratch(text, random):
-    start = random.randrange(len(text))
-    return text[:start] + random.choice(["", *MARKS]) + text[start + random.randint(0, 3) :]
 
 
 def attempt(text, arch):
@@ -93,36 +80,5 @@ def trial(seed):
     return mangle(case.source.strip(), chance), arch
 
 
-def give_up(*_):
-    raise TimeoutError(f"over {PATIENCE} s")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--seed", type=int, default=0, help="the first of consecutive seeds")
-    options = parser.parse_args()
-    signal.signal(signal.SIGALRM, give_up)
-    outcomes, faults = collections.Counter(), set()
-    seed, end = options.seed, time.monotonic() + options.seconds
-    while time.monotonic() < end:
-        text, arch = trial(seed)
-        signal.alarm(PATIENCE)
-        try:
-            outcomes[attempt(text, arch)] += 1
-        except Exception as error:
-            outcomes["FAULT"] += 1
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            fault = place.name, re.sub(r"\d+", "", getattr(error, "message", ""))
-            if fault not in faults:
-                faults.add(fault)
-                print(f"--- seed {seed}, {arch}, {place.filename}:{place.lineno}")
-                print(f"{type(error).__name__}: {error}\n{text}", flush=True)
-        seed += 1
-    signal.alarm(0)
-    print(f"seeds {options.seed} to {seed - 1}: {dict(outcomes)}")
-    raise SystemExit(bool(faults))
-
-
 if __name__ == "__main__":
-    main()
+    fuzzing.main(__doc__, trial, attempt)

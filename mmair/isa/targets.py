@@ -7,6 +7,7 @@ from enum import Enum
 from attrs import frozen
 
 from mmair.errors import TargetError, listing, suggestion
+from mmair.integers import round_up
 
 WARP = 32
 WARPGROUP = 128
@@ -18,11 +19,22 @@ MAX_CLUSTER = 16
 NAMED_BARRIERS = 16
 REGISTER_FILE = 65536
 """32-bit registers in one multiprocessor."""
+REGISTER_COUNTS = range(24, 257, 8)
+"""How many of them a thread can hold."""
 
 MULTIPROCESSORS = "SMS"
 """What a kernel's default grid calls the number of them on the card."""
 
 PtxVersion = tuple[int, int]
+
+
+def registers_at_entry(threads: int, resident: int) -> int:
+    """What each thread starts with, where `resident` blocks share a multiprocessor.
+
+    Each of its four schedulers has a quarter of the file, so warps count in whole fours.
+    """
+    fitting = REGISTER_FILE // round_up(round_up(threads, WARP) * resident, WARPGROUP)
+    return min(fitting - fitting % REGISTER_COUNTS.step, REGISTER_COUNTS[-1])
 
 
 @frozen(cache_hash=True)

@@ -9,7 +9,7 @@ import numpy as np
 from attrs import frozen
 
 from mmair.isa.swizzle import CHUNK
-from mmair.isa.targets import NAMED_BARRIERS, REGISTER_FILE, WARP
+from mmair.isa.targets import NAMED_BARRIERS, WARP, registers_at_entry
 from mmair.sim.decode import Program
 from mmair.sim.decode.registers import PER_LAUNCH, Geometry, coordinates
 from mmair.sim.image import Image
@@ -184,8 +184,8 @@ class Launch:
         entry = self.program.entry
         threads = math.prod(entry.max_threads or self.shape.block)
         (resident,) = entry.directives.get("minnctapersm", (1,))[:1] or (1,)
-        fitting = REGISTER_FILE // (threads * max(resident, 1)) // 8 * 8
-        return min(fitting, 256, *entry.directives.get("maxnreg", ()))
+        fitting = registers_at_entry(threads, max(resident, 1))
+        return min([fitting, *entry.directives.get("maxnreg", ())])
 
     def _add_blocks(self, machine: Machine) -> None:
         heap, groups = self.heap, machine.groups

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mmair
-from mmair.isa.targets import TARGETS
+from mmair.isa.targets import TARGETS, registers_at_entry
 from tests.assembly import assert_assembles
 
 ELECTION = """
@@ -34,6 +34,14 @@ def test_one_lane_of_each_warp_is_elected(target, expanded):
     kernel(votes, grid=1, device="sim")
     assert votes.tolist() == [1] * 8
     assert {each.op for each in kernel.expansions} == expanded
+
+
+@pytest.mark.parametrize(("threads", "resident"), [(288, 1), (288, 2), (384, 2), (416, 1)])
+def test_threads_start_with_the_registers_that_ptxas_gives(threads, resident):
+    bounds = f".reqntid {threads} .minnctapersm {resident}"
+    entry = f".visible .entry k() {bounds} {{ setmaxnreg.dec.sync.aligned.u32 40; }}"
+    kernel = mmair.Kernel.from_ptx(f".version 8.0\n.target sm_90a\n.address_size 64\n{entry}")
+    assert assert_assembles(kernel).registers == registers_at_entry(threads, resident)
 
 
 @pytest.mark.parametrize("target", list(TARGETS)[:6])

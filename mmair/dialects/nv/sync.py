@@ -29,15 +29,15 @@ from mmair.isa.elements import Element
 from mmair.isa.targets import (
     MAX_THREADS,
     NAMED_BARRIERS,
-    REGISTER_FILE,
+    REGISTER_COUNTS,
     WARP,
     WARPGROUP,
     Feature,
+    registers_at_entry,
 )
 
 MBARRIER_LIMIT = 2**20 - 1
 """The most arrivals, or bytes, that one phase can count."""
-REGISTER_COUNTS = range(24, 257, 8)
 
 
 def _mbarriers(description: str, *spaces: Space) -> Constraint:
@@ -295,7 +295,7 @@ class SetMaxRegisters(WarpgroupCollective, Simple, KernelWide):
         assert isinstance(kernel, KernelOp)
         if not all(reach(op).is_exact for op in ops):
             return
-        at_entry = min(REGISTER_FILE // (kernel.threads * kernel.resident) // 8 * 8, 256)
+        at_entry = registers_at_entry(kernel.threads, kernel.resident)
         counts = [at_entry] * -(-kernel.threads // WARPGROUP)
         least, requests = list(counts), []
         for op in ops:

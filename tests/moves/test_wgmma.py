@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import mmair
@@ -8,6 +10,8 @@ from mmair.isa.targets import TARGETS
 from tests.cases import warpgroups
 from tests.cases.warpgroups import wgmma
 from tests.moves.running import assert_expansion_agrees, run
+
+GEMM_SM90 = Path(__file__).parents[2] / "examples" / "gemm_sm90.mmair"
 
 
 @pytest.mark.parametrize("case", warpgroups.CASES, ids=str)
@@ -61,3 +65,8 @@ def test_nothing_stays_in_flight_and_each_wait_is_a_warp_barrier():
     assert program.ptx.count("bar.warp.sync") == 2
     reported = {each.op for each in program.expansions}
     assert reported == {"nv.fence.proxy.async", "nv.wgmma.fence", "nv.wgmma.wait_group"}
+
+
+def test_an_expanded_wait_keeps_tma_behind_its_loads():
+    ptx = compile_program(mmair.load(GEMM_SM90), TARGETS["sm_90"]).ptx
+    assert "fence.proxy.async" in ptx[ptx.rindex("ldmatrix") : ptx.rindex("mbarrier.arrive")]

@@ -108,6 +108,14 @@ def _multiply(op: Wgmma | Product) -> Expr:
     return joined.bitcast(c.type)
 
 
+def _finish_reading(target: Target) -> None:
+    """After this, one lane may tell others that the whole warp is done with shared memory."""
+    if Feature.TMA in target:
+        # wgmma reads in TMA's own proxy. Without a fence, TMA could overtake an ldmatrix.
+        nv.fence.proxy.async_()
+    gpu.barrier.warp()
+
+
 @EXPANSIONS.on(Wgmma, into="ldmatrix and mma.sync")
 def _instruction(op: Wgmma, target: Target) -> Replacement:
     return None if has(target, op) else _multiply(op)
@@ -119,7 +127,7 @@ def _whole_tile(op: Product, target: Target) -> Replacement:
         return None
     product = _multiply(op)
     if isinstance(op, TileMma):
-        gpu.barrier.warp()
+        _finish_reading(target)
     return product
 
 
@@ -127,8 +135,7 @@ def _whole_tile(op: Product, target: Target) -> Replacement:
 def _wait(op: WgmmaWait, target: Target) -> Replacement:
     if has(target, op):
         return None
-    # After a wait, one lane may tell others that the whole warp is done with shared memory.
-    gpu.barrier.warp()
+    _finish_reading(target)
     return [*map(Expr, op.accumulators)]
 
 

@@ -85,12 +85,13 @@ def _read(spec: Repack, source: Expr, line: Expr, start: Expr, length: Expr) -> 
 
 
 def _parts(value: Expr, names: Sequence[str], target: Element) -> list[Expr]:
-    whole = value.to(target)
     if len(names) == 1:
-        return [whole]
-    # An infinity goes into one product only, or it would meet a zero and make a NaN.
+        return [value.to(target)]
+    # The largest values would round up to infinity.
+    whole = arith.min(arith.max(value, -target.largest), target.largest).to(target)
     high = whole.to(value.element)
-    is_finite = abs(high) <= value.element.largest
+    # An infinity goes into one product only, or it would meet a zero and make a NaN.
+    is_finite = abs(value) <= value.element.largest
     parts = {
         "whole": arith.select(is_finite, high, value).bitcast(target),
         "high": arith.select(is_finite, whole, 0),

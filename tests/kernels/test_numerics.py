@@ -66,6 +66,12 @@ def test_three_products_keep_infinities(rng):
     np.testing.assert_array_equal(matmul(a, b, three_products=True), product(a, b))
 
 
+@pytest.mark.parametrize("arch", BOTH)
+def test_three_products_take_the_largest_float(arch):
+    a, b = np.finfo("f4").max * np.float32([[1], [-1]]), np.float32([[0.25]])
+    np.testing.assert_allclose(matmul(a, b, three_products=True, arch=arch), a / 4, rtol=1e-6)
+
+
 @pytest.mark.parametrize("arch", ["sm_89", "sm_90a"])
 def test_fp8_sums_are_promoted(arch, rng):
     a, b = (rng.random(shape).astype(ml_dtypes.float8_e4m3fn) for shape in ((16, 8192), (8192, 16)))

@@ -22,8 +22,8 @@ def _begin(cls: type[Operation], operands: Sequence[object], **attributes: objec
         for each in given:
             if isinstance(each, Value):
                 check_in_sight(each, scope.inserter.block)
-    if scope.for_user and (owner := scope.inserter.block.owner) and owner.depth >= MAX_NESTING:
-        raise VerifyError(f"this is nested more than {MAX_NESTING} deep", caller())
+        if (owner := scope.inserter.block.owner) and owner.depth >= MAX_NESTING:
+            raise VerifyError(f"this is nested more than {MAX_NESTING} deep", caller())
     regions = [Region([Block()]) for _ in cls.declaration.regions]
     return scope.inserter.insert(cls, given, attributes, regions=regions)
 

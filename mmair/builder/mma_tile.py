@@ -97,10 +97,8 @@ class MmaTile:
 
     def copy_to(self, destination: Expr) -> None:
         """Store at the origin of a shared or global view, converted to its element type."""
-        memory, plain = (
-            getattr(destination, "type", None),
-            self.mma_io_config.store is MoveMethod.PLAIN,
-        )
+        memory = getattr(destination, "type", None)
+        plain = self.mma_io_config.store is MoveMethod.PLAIN
         value = self.fragment.to(memory.element) if isinstance(memory, View) else self.fragment
         tile.store(destination, value, plain=plain)
 

@@ -85,7 +85,8 @@ def blame_user(error: MmairError) -> MmairError:
     steps = []
     step = error.__traceback__
     while step is not None:
-        steps += [] if _is_in(step.tb_frame, ("mmair.", "attr.", "contextlib")) else [step]
+        if not _is_in(step.tb_frame, ("mmair.", "attr.", "contextlib")):
+            steps.append(step)
         step = step.tb_next
     if not steps:
         return error.with_traceback(None)

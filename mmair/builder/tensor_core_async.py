@@ -38,8 +38,7 @@ def issue_wgmmas(
             satfinite=satfinite,
             accumulate=None if k else accumulate,
         )
-    joined: Expr = tile.join(*sums.values(), returns=c.type)
-    return joined
+    return tile.join(*sums.values(), returns=c.type)
 
 
 class TensorCoreAsync:
@@ -76,7 +75,7 @@ class TensorCoreAsync:
 
     def _tiled(self, role: Role, shape: Coordinate | None) -> Coordinate:
         unit = self.mma_shape.of(role)
-        if shape and (len(shape) != 2 or any(map(int.__mod__, shape, unit))):
+        if shape and (len(shape) != 2 or any(side % step for side, step in zip(shape, unit))):
             raise VerifyError(f"{shape} is not a multiple of {self.mma_shape}'s {role}", caller())
         return shape or unit
 
@@ -85,9 +84,8 @@ class TensorCoreAsync:
         order = Order.COL if role is Role.B and self.transpose_b else Order.ROW
         shape = self._tiled(role, shape)
         # An instruction may start inside a panel only along K, where it never leaves it.
-        length = (
-            self.mma_shape.n if role is Role.B and order is Order.ROW else shape[role is Role.A]
-        )
+        depth = shape[1] if role is Role.A else shape[0]
+        length = self.mma_shape.n if role is Role.B and order is Order.ROW else depth
         swizzle = math.gcd(length * element.bits // 8, max(SWIZZLES))
         return Shared(element, shape, order, swizzle=swizzle)
 
@@ -96,13 +94,11 @@ class TensorCoreAsync:
 
     def allocate_lhs(self, shape: Coordinate | None = None) -> Expr:
         """Shared memory for one instruction's A, or for an (m, k) tile of them."""
-        buffer: Expr = gpu.shared(returns=self._operand_type(Role.A, shape))
-        return buffer
+        return gpu.shared(returns=self._operand_type(Role.A, shape))
 
     def allocate_rhs(self, shape: Coordinate | None = None) -> Expr:
         """Shared memory for one instruction's B, or for a (k, n) tile of them."""
-        buffer: Expr = gpu.shared(returns=self._operand_type(Role.B, shape))
-        return buffer
+        return gpu.shared(returns=self._operand_type(Role.B, shape))
 
     def allocate_result(
         self, initial_val: Expr | Number | None = 0, shape: Coordinate | None = None

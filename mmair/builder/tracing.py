@@ -109,8 +109,9 @@ class TracedFunc(Traced):
     kind = Func
 
     def _finish(self, op: Function, returned: Any) -> None:
+        if returned is None:
+            returned = ()
         given = returned if isinstance(returned, tuple | list) else [returned]
-        given = [] if returned is None else given
         wanted = dict(enumerate(self.typed.returned or ()))
         values = [_fitted(each, wanted.get(number)) for number, each in enumerate(given)]
         found = tuple(each.type for each in values)

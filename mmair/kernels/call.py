@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,21 +61,13 @@ class Call:
             for n, each in given.items()
         }
         self.kind = None if options.kind is None else MmaKind.parse(options.kind)
-        a, b = self._operands()
+        a, b = self._operand("a"), self._operand("b")
         self._check_shapes(a, b)
         self._check_types(a, b)
 
-    def _operands(self) -> tuple[Operand, Operand]:
-        a, b = (
-            Operand.of(
-                Packed(self.arrays[name], given.dtype, given.count)
-                if type(given) is Packed
-                else self.arrays[name],
-                name,
-            )
-            for name, given in (("a", self.given["a"]), ("b", self.given["b"]))
-        )
-        return a, b
+    def _operand(self, name: str) -> Operand:
+        given, array = self.given[name], self.arrays[name]
+        return Operand.of(replace(given, data=array) if type(given) is Packed else array, name)
 
     def _check_shapes(self, a: Operand, b: Operand) -> None:
         shapes = f"'a' has shape {self.arrays['a'].shape} and 'b' {self.arrays['b'].shape}"
@@ -164,7 +157,7 @@ class Call:
             )
             if not is_out and each.may_overlap(out):
                 self.arrays[name], self.overlaps = snapshot(each), True
-        a, b = self._operands()
+        a, b = self._operand("a"), self._operand("b")
         request = self._request()
         keeps_rows = request.epilogue is not None and request.epilogue.wants_place
         for matrices in operands.stacks(self._aligned(a, b, out)):

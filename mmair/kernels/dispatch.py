@@ -19,6 +19,7 @@ from mmair.runtime.transfer import download, empty, upload
 from mmair.runtime.warm import REMEMBERED_LAUNCHES, fingerprint
 
 _EPILOGUE = Options._fields.index("epilogue")
+_OUT = ARRAYS.index("out")
 _warm: dict[Hashable, Callable[[Any, list[Any]], Any]] = {}
 """For each kind of call on device arrays, what repeats it, or gives None if it cannot."""
 
@@ -91,7 +92,8 @@ def _from_host(call: Call, gpu: Any, target: Target, like: Any) -> Any:
     destination = describe(out)
     in_place = gpu is None and moved(destination) is destination
     call.arrays = {name: moved(each) for name, each in call.arrays.items() if name != "out"}
-    call.arrays |= {"out": destination} if in_place else {}
+    if in_place:
+        call.arrays["out"] = destination
     computed = call.run(Launches(gpu, target, call.slots(), call.arrays["a"]))
     if not in_place:
         destination.numpy()[...] = download(computed)
@@ -104,20 +106,20 @@ def _remember(arguments: tuple[Any, ...], options: Options, call: Call, launches
         ARRAYS.index(name): [end - each.address for end in each.span]
         for name, each in call.arrays.items()
     }
-    low, high = reach.pop(ARRAYS.index("out"), (0, 0))
+    low, high = reach.pop(_OUT, (0, 0))
     same_as_out = ARRAYS.index("c") if call.c_is_like_out else None
 
     def allocating(arguments: Any, slots: list[Any]) -> Any:
         return repeat(data_of(arguments[0]), slots)[0]
 
     def in_place(arguments: Any, slots: list[Any]) -> Any:
-        start = slots[2]
+        start = slots[_OUT]
         for slot, (below, above) in reach.items():
             meets = slots[slot] + below < start + high and start + low < slots[slot] + above
             if meets and (slot != same_as_out or slots[slot] != start):
                 return None
         repeat(data_of(arguments[0]), slots)
-        return arguments[2]
+        return arguments[_OUT]
 
     if len(_warm) >= REMEMBERED_LAUNCHES:
         _warm.clear()

@@ -35,13 +35,10 @@ def epilogue_parameters(
 
 def pieces(sums: Expr, rows: int, columns: int) -> Iterator[tuple[int, int, Expr]]:
     """A fragment a piece at a time, which bounds the registers that finishing it takes."""
+    piece = sums.type.with_shape(rows, columns)
     for top in range(0, sums.type.shape[0], rows):
         for left in range(0, sums.type.shape[1], columns):
-            yield (
-                top,
-                left,
-                tile.slice(sums, top, left, returns=sums.type.with_shape(rows, columns)),
-            )
+            yield top, left, tile.slice(sums, top, left, returns=piece)
 
 
 def finish(
@@ -54,7 +51,7 @@ def finish(
 ) -> Expr:
     """The part of D whose corner is at (top, left), from its sums."""
 
-    def addend(name: str, element: Element) -> Any:
+    def addend(name: str, element: Element) -> Expr:
         view = member(given[name], layer)[top, left]
         whole, repeats = sums.type.with_element(view.element), epilogue.addends[name].repeats
         if repeats is None or view.element.bits < 16:
@@ -70,9 +67,9 @@ def finish(
 
     value, working = sums, working_type(epilogue, sums.element)
     if epilogue.a_counts:
-        value = (
-            addend("a_counts", value.element) - value + (addend("b_counts", value.element) - value)
-        )
+        only_in_a = addend("a_counts", value.element) - value
+        only_in_b = addend("b_counts", value.element) - value
+        value = only_in_a + only_in_b
     if epilogue.scaled:
         value = value.to(working) * given["alpha"]
     if epilogue.c:

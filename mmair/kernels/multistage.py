@@ -264,8 +264,7 @@ class _Kernel:
             gpu.barrier.warp()
             parts.append(tile.load(page, returns=whole.with_shape(side, side)))
             gpu.barrier.warp()
-        joined: Expr = tile.join(*parts, returns=whole)
-        return joined
+        return tile.join(*parts, returns=whole)
 
     def store(self, sums: Expr) -> None:
         epilogue, item, step = self.problem.epilogue, self.item, self.step

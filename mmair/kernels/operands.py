@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -108,16 +109,15 @@ def implied_precision(a: Element, b: Element) -> MathPrecision:
 def multiplied_as(operand: Operand, precision: MathPrecision, name: str) -> Element:
     """What an operand becomes. Floats may be rounded; integers must keep their values."""
     choices, given = precision.operands, operand.element
-    if given in choices or choices[0].is_float:
-        return given if given in choices else choices[0]
-    if given.is_integer and given.bits < choices[0].bits:
+    if given in choices:
+        return given
+    if choices[0].is_float or (given.is_integer and given.bits < choices[0].bits):
         return choices[0]
     if operand.array.ordinal is None and not operand.packed:
         values = operand.array.numpy().astype(np.float64)
+        are_whole = (values % 1 == 0).all()
         for element in choices:
-            if (
-                (values >= element.smallest) & (values <= element.largest) & (values % 1 == 0)
-            ).all():
+            if are_whole and ((element.smallest <= values) & (values <= element.largest)).all():
                 return element
         problem = "some of its values are not"
     else:
@@ -165,7 +165,8 @@ def _merges(arrays: Sequence[Array], axis: int) -> bool:
 
 def _merged(array: Array, axis: int) -> Array:
     shape, strides = list(array.shape), list(array.strides)
-    strides[axis : axis + 2] = [strides[axis + (shape[axis + 1] > 1)]]
+    outer, inner = strides[axis : axis + 2]
+    strides[axis : axis + 2] = [inner if shape[axis + 1] > 1 else outer]
     shape[axis : axis + 2] = [shape[axis] * shape[axis + 1]]
     return array.view(shape, strides)
 
@@ -183,7 +184,7 @@ def stacks(arrays: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
 def _stack_at(array: Array, index: tuple[int, ...]) -> Array:
     """A matrix that only repeats is a stack of one."""
     (count, *sides), strides = array.shape[-3:], array.strides[-3:]
-    offset = sum(map(int.__mul__, index, array.strides))
+    offset = sum(map(operator.mul, index, array.strides))
     return array.view((count if strides[0] else 1, *sides), strides, offset)
 
 

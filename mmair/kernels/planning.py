@@ -107,7 +107,9 @@ class Planner:
         )
         return epilogue, [*arrays.values(), *filter(None, [request.alpha, request.beta])]
 
-    def _readable(self, operand: Operand, element: Element, any_order: bool, by_tma: bool) -> bool:
+    def _readable(
+        self, operand: Operand, element: Element, any_order: bool = False, by_tma: bool = False
+    ) -> bool:
         """Whether a kernel can read the operand where it lies."""
         array, bits = operand.array, operand.element.bits
         if operand.element is not element or (bits < 8 and not operand.packed):
@@ -147,12 +149,9 @@ class Planner:
         shape = batch, source.shape[1], line_bytes * len(spec.parts)
         made = self.launches.allocate(shape, np.uint8)
         runs = line_bytes * 8 // element.bits // spec.run
-        arguments = [
-            source,
-            _words(made),
-            length,
-            *([scales, self.request.group] if scales else []),
-        ]
+        arguments = [source, _words(made), length]
+        if scales:
+            arguments += [scales, self.request.group]
         self._run(arguments, _blocks((*shape[:2], runs), spec.block), repack.repack, spec)
         if element.bits < 8:
             return Operand(made, element, shape[2] * 8 // element.bits, packed=True)
@@ -164,7 +163,7 @@ class Planner:
     def _multiply_weights(self, a: Operand, b: Operand) -> None:
         half = self.request.elements[0]
         a, b = (
-            each if self._readable(each, element, False, False) else self._repack(each, element)
+            each if self._readable(each, element) else self._repack(each, element)
             for each, element in ((a, half), (b, b.element))
         )
         (epilogue, rest), scales = self._epilogue(swap=True), self.arrays.get("scales")
@@ -209,10 +208,8 @@ class Planner:
         has_wgmma = Feature.WGMMA in target and not request.kind
         if has_wgmma and precision is MathPrecision.Int4:
             # wgmma has no 4-bit form, and its 8-bit one is twice as fast as mma.sync's.
-            precision, elements = (
-                MathPrecision.Int8,
-                (INT8[INT4.index(elements[0])], INT8[INT4.index(elements[1])]),
-            )
+            precision, widened = MathPrecision.Int8, dict(zip(INT4, INT8))
+            elements = widened[elements[0]], widened[elements[1]]
         by_tma = has_wgmma and precision not in (MathPrecision.F32, MathPrecision.F64)
         a, b = (self._prepare(each, elements[n], n, by_tma) for n, each in enumerate((a, b)))
         if common_bits := by_tma and precision is MathPrecision.Binary:
@@ -221,7 +218,7 @@ class Planner:
 
         def storage(operand: Operand, element: Element, is_a: bool) -> Storage:
             k_major = alignment(operand.array, 2) == CHUNK and self._readable(
-                operand, operand.element, False, by_tma
+                operand, operand.element, by_tma=by_tma
             )
             return Storage(element, Order.ROW if k_major == is_a else Order.COL)
 

@@ -117,9 +117,10 @@ def repack(spec: Repack) -> Module:
         down = count_of(target.dim(1), spec.block[0])
         number = block_number()
         batch = (number // (across * down)).to("s32")
-        own = (thread % WARP, thread // WARP)[:: 1 if spec.transposing else -1]
-        line = (number // across % down).to("s32") * spec.block[0] + own[0]
-        run = (number % across).to("s32") * spec.block[1] + own[1]
+        lane, warp = thread % WARP, thread // WARP
+        own_line, own_run = (lane, warp) if spec.transposing else (warp, lane)
+        line = (number // across % down).to("s32") * spec.block[0] + own_line
+        run = (number % across).to("s32") * spec.block[1] + own_run
         with when(arith.cmp.below(line, target.dim(1)) & (run < width // words)):
             start = run * spec.run
             values = _read(spec, member(given["source"], batch), line, start, given["length"])

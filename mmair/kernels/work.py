@@ -20,7 +20,7 @@ def count_of(extent: Expr, size: Expr | int) -> Expr:
 
 def block_number() -> Expr:
     """This block's number, in a grid of one or two axes."""
-    number: Expr = gpu.block_id.y() * gpu.grid_dim.x() + gpu.block_id.x()
+    number = gpu.block_id.y() * gpu.grid_dim.x() + gpu.block_id.x()
     return number.to("u32")
 
 

@@ -207,9 +207,7 @@ class _Printer:
 
     def _with_regions(self, op: Operation, indent: str) -> None:
         # The results come into sight after the regions, so they are named last.
-        outer_lines, self.lines = self.lines, []
-        head = self._regions(op, indent)
-        inner_lines, self.lines = self.lines, outer_lines
+        head, inner_lines = self._head_and_regions(op, indent)
         hang = head.index("(") + 1 if op.declaration.name in ("kernel", "func") else 4
         opening = self._opening_comment(op.regions[0], op.declaration.name in IMPLICIT_EXITS)
         text = f"{self._results(op)}{head} {{"
@@ -218,9 +216,10 @@ class _Printer:
         self._line(indent, text, opening, min(hang, WIDTH // 3))
         self.lines += inner_lines
 
-    def _regions(self, op: Operation, indent: str) -> str:
-        """Write the lines after an op's first brace, and give the text that goes before it."""
+    def _head_and_regions(self, op: Operation, indent: str) -> tuple[str, list[str]]:
+        """The text that goes before an op's first brace, and the lines that go after it."""
         name, outer = op.declaration.name, self.scope
+        outer_lines, self.lines = self.lines, []
         implicit_exit = IMPLICIT_EXITS.get(name)
         head = "" if implicit_exit else self._head(op)
         if isinstance(op, Isolated):
@@ -238,8 +237,8 @@ class _Printer:
             self.scope.keep_first(in_sight)
         else:
             self._line(indent, "}")
-        self.scope = outer
-        return head
+        inner_lines, self.lines, self.scope = self.lines, outer_lines, outer
+        return head, inner_lines
 
     def _signature(self, op: Operation) -> str:
         parameters = [self._parameter(each) for each in op.regions[0].entry.arguments]
@@ -279,9 +278,7 @@ class _Printer:
         if chained := _chained_if(region):
             opening = self._opening_comment(chained.regions[0], has_header=True)
             self.spellings = {}
-            outer_lines, self.lines = self.lines, []
-            head = self._regions(chained, indent)
-            inner_lines, self.lines = self.lines, outer_lines
+            head, inner_lines = self._head_and_regions(chained, indent)
             self._line(indent, f"}} else {head} {{", opening)
             self.lines += inner_lines
             return
@@ -318,9 +315,12 @@ class _Printer:
             if block is region.blocks[-1]:
                 self._comment_lines(indent, region.closing_comments)
         lines = [line for block in region.blocks for line in texts[block]]
-        start, stop = bool(lines) and not lines[0], len(lines) - (bool(lines) and not lines[-1])
+        # A region neither starts nor ends with a blank line.
+        for end in (0, -1):
+            if lines and not lines[end]:
+                del lines[end]
         self.lines = outer_lines
-        self.lines += lines[start:stop]
+        self.lines += lines
 
     def _label(self, block: Block, indent: str, declares: bool) -> None:
         comments = block.comments or _NO_COMMENTS

@@ -212,7 +212,7 @@ class Reader:
         if not (keywords or successors):
             return positional, (), ()
         operands = [*positional, *forwarded, *(each.operand for each in keywords)]
-        return operands, tuple(each.name.value for each in keywords), successors or ()
+        return operands, tuple(each.name.value for each in keywords), successors
 
     def _successor(self, successor: Successor) -> Block:
         label = successor.label

@@ -213,10 +213,13 @@ def storage_of(array: Array) -> Storage:
     """The narrowest description that a stack of matrices meets."""
     element = _number_type(array.dtype)
     assert element is not None
+    # Lines of whole chunks would be stored by TMA, which cannot step backwards.
+    descends = any(n > 1 and stride < 0 for n, stride in zip(array.shape, array.strides))
+    widest = CHUNK // 2 if descends else CHUNK
     for order, axis in ((Order.ROW, 2), (Order.COL, 1)):
         if array.strides[axis] == array.dtype.itemsize:
             length = array.shape[axis] * array.dtype.itemsize
-            return Storage(element, order, math.gcd(alignment(array, axis), length))
+            return Storage(element, order, math.gcd(alignment(array, axis), length, widest))
     return Storage(element, Order.STRIDED, align=0)
 
 

@@ -85,6 +85,13 @@ def test_random_calls(seed):
         random_calls.check(seed, values)
 
 
+def test_out_may_run_backwards():
+    a, out = small_integers(rng, (2, 8, 8), np.float16), upload(np.zeros((2, 8, 8), np.float32))
+    for strides, start, axis in (((256, -32, 4), 224, 1), ((-256, 32, 4), 256, 0)):
+        mmair.matmul(upload(a), upload(a), out=describe(out).view(a.shape, strides, start))
+        np.testing.assert_array_equal(np.flip(download(out), axis), product(a, a))
+
+
 def test_a_repeat_notices_overlap():
     a = small_integers(rng, (144, 144), np.float16)
     x, y, out = upload(a), upload(a), upload(a)

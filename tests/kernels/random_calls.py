@@ -4,6 +4,7 @@
 or on a GPU it uses device arrays, and makes each call twice, so that the second is a warm one.
 """
 
+import re
 import sys
 import traceback
 
@@ -118,8 +119,7 @@ class Draw:
         for name in ("c", "bias"):
             if self.chance(0.3):
                 addend = self.array(self.part_of(shape), self.pick(["f2", "f4", "f8", "i1", BF16]))
-                is_own = np.isfinite(self.out.astype("f8")).all()
-                is_own = is_own and not any(self.out.base is each for each in self.memories[:2])
+                is_own = not any(self.out.base is each for each in self.memories[:2])
                 arguments[name] = self.out if is_own and self.chance(0.4) else addend
                 factor = arguments.setdefault("beta", self.pick([1, -2.0])) if name == "c" else 1
                 self.expected = self.expected + factor * arguments[name].astype("f8")
@@ -193,9 +193,9 @@ def check(seed, values=0):
         else:
             with watched(assemble=False):
                 mmair.matmul(**draw.arguments, device="sim")
-    except mmair.ArgumentError:
+    except mmair.ArgumentError as error:
         # A schedule that was drawn blindly may not fit.
-        if "schedule" not in draw.arguments:
+        if "schedule" not in draw.arguments or not re.search("a (tile|ring) ", str(error)):
             raise
         return
     np.testing.assert_array_equal(out.astype("f8"), expected.astype(out.dtype).astype("f8"))

@@ -1,5 +1,6 @@
 """Compile host kernels with no GPU, so that the simulator can run their PTX."""
 
+import re
 import subprocess
 
 import pytest
@@ -34,7 +35,9 @@ def with_nvrtc(source, arch):
         return text.decode().rstrip("\0")
 
     assert not (log := fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)), log
-    return Kernel.from_ptx(fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX))
+    # NVRTC stamps its own version on any PTX, and may be newer than the system's ptxas.
+    ptx = fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+    return Kernel.from_ptx(re.sub(r"(?m)^\.version .*", ".version 8.7", ptx))
 
 
 def with_nvcc(source, arch, folder):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 
 from attrs import frozen
 
@@ -12,14 +13,14 @@ from mmair.isa.targets import Target
 
 Dim3 = tuple[int, int, int]
 
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\n]*"', re.DOTALL)
-_VERSION = re.compile(r"^[ \t]*\.version\s+(\d+)\.(\d+)", re.MULTILINE)
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.DOTALL)
+_VERSION = re.compile(r"^[ \t]*\.version\s+(\d{1,3})\.(\d{1,3})\b", re.MULTILINE)
 _TARGET = re.compile(r"^[ \t]*\.target\s+(sm_\d+[af]?)", re.MULTILINE)
-_ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^)]*)\))?([^{}]*)\{")
-_GLOBAL_VARIABLE = re.compile(r"(?:^|[;}])\s*(?:\.\w+\s+)?\.global\s", re.MULTILINE)
+_ENTRY = re.compile(r"\.entry\s+([\w$%]++)\s*+(?:\(([^()]*)\))?((?:(?!\.entry\b)[^{}])*+)\{")
+_GLOBAL_VARIABLE = re.compile(r"(?:^|[;}])[ \t]*(?:\.\w+\s+)?\.global\s", re.MULTILINE)
 _PARAM = re.compile(
     r"\s*\.param\b.*?\.(?P<type>[bus](?:8|16|32|64)|f(?:16|32|64))\b.*?"
-    r"(?P<name>[A-Za-z_$%][\w$]*)\s*(?:\[\s*(?P<count>\d+)\s*\])?\s*",
+    r"(?P<name>[A-Za-z_$%][\w$]*)\s*(?:\[\s*(?P<count>\w+)\s*\])?\s*",
     re.DOTALL,
 )
 
@@ -71,18 +72,24 @@ def read_entry(ptx: str, name: str | None, file: str) -> Entry:
     header = entries[name or next(iter(entries))]
     declarations, directives = header[2] or "", header[3]
 
+    def unreadable(what: str, text: str) -> ParseError:
+        line = code.count("\n", 0, code.index(text, header.start())) + 1
+        return ParseError(f"cannot read {what} '{text:.60}'", Location(file, line, source=ptx))
+
     def param(declaration: str) -> RawParam:
         found = _PARAM.fullmatch(declaration)
-        if not found:
-            line = code.count("\n", 0, code.index(declaration.strip(), header.start())) + 1
-            message = f"cannot read the parameter '{declaration.strip()}'"
-            raise ParseError(message, Location(file, line, source=ptx))
-        count = found["count"]
-        return RawParam(found["name"], Element[found["type"]], int(count) if count else None)
+        count = _positive(found["count"]) if found and found["count"] else None
+        if not found or (found["count"] and not count):
+            raise unreadable("the parameter", declaration.strip())
+        return RawParam(found["name"], Element[found["type"]], count)
 
     def bound(directive: str) -> Dim3 | None:
-        found = re.search(rf"\.{directive}\s+(\d+)(?:\s*,\s*(\d+))?(?:\s*,\s*(\d+))?", directives)
-        return (int(found[1]), int(found[2] or 1), int(found[3] or 1)) if found else None
+        if not (found := re.search(rf"\.{directive}\b([\w\s,]*)", directives)):
+            return None
+        x, y, z, *rest = *map(_positive, found[1].split(",")), 1, 1
+        if not (x and y and z) or len(rest) > 2:
+            raise unreadable("one to three positive integers in", found[0].strip())
+        return x, y, z
 
     return Entry(
         name=header[1],
@@ -94,6 +101,14 @@ def read_entry(ptx: str, name: str | None, file: str) -> Entry:
         reads_block_index="%ctaid" in code or "%clusterid" in code,
         has_variables=bool(_GLOBAL_VARIABLE.search(code)),
     )
+
+
+def _positive(text: str) -> int | None:
+    """The value of an integer that is written as in C, if it is from 1 to 2^32 - 1."""
+    with suppress(ValueError):
+        number = int(re.sub(r"^0(?=\d)", "0o", text.strip().removesuffix("U")), 0)
+        return number if 0 < number < 2**32 else None
+    return None
 
 
 def retargeted(ptx: str, target: Target) -> str:

@@ -25,7 +25,8 @@ class Custom:
     function: Callable[..., Any] = field(eq=False, repr=False)
     wants_place: bool = field(init=False)
     """Whether it takes each element's row and column."""
-    ops: str = field(init=False)
+    ops: tuple[str, ...] = field(init=False)
+    """In each type that it may be given: constants that are equal in f32 can differ in f64."""
 
     @wants_place.default
     def _read_signature(self) -> bool:
@@ -38,12 +39,14 @@ class Custom:
         )
 
     @ops.default
-    def _trace(self) -> str:
-        try:
-            return self._trace_in(Element.f32)
-        except VerifyError:
-            # It may be meant for f64 alone. If it is simply wrong, this says so again.
-            return self._trace_in(Element.f64)
+    def _trace(self) -> tuple[str, ...]:
+        traces = []
+        for element in (Element.f32, Element.f64):
+            # It may be meant for one type alone.
+            with suppress(VerifyError):
+                traces.append(self._trace_in(element))
+        # If it is simply wrong, this says so.
+        return tuple(traces or [self._trace_in(Element.f32)])
 
     def _trace_in(self, element: Element) -> str:
         module, sums = Module.empty(), Fragment(element, Role.ACC, (16, 8))

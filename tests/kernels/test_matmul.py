@@ -204,6 +204,12 @@ def test_split_k_and_swapped_operands(arch, schedule, rng):
     assert (kernels[-1].name == "reduction") == (schedule.splits > 1)
 
 
+def test_epilogues_that_are_equal_only_in_f32_get_their_own_kernels():
+    one = np.ones((1, 1))
+    for factor in (1 + 1e-10, 1 + 2e-10):
+        assert matmul(one, one, epilogue=lambda value, by=factor: value * by).item() == factor
+
+
 def test_an_epilogue_counts_rows_within_each_matrix_of_a_batch():
     made = matmul(zeros(3, 5, 8), zeros(8, 8), epilogue=lambda value, row, _: row.to("f32"))
     np.testing.assert_array_equal(made, np.indices((3, 5, 8))[1])

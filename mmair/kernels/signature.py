@@ -37,7 +37,7 @@ def rings(
     """The buffers of one stage, repeated."""
     if not 2 <= stages <= room:
         raise ArgumentError(
-            f"a ring cannot have {stages} stages of {schedule.tile}: it needs at least 2, "
-            f"and the shared memory of {target} holds {room}"
+            f"a ring needs at least 2 stages of {schedule.tile}, and the shared memory of "
+            f"{target} holds {room}, so it cannot have {stages}"
         )
     return evolve(a, shape=(stages, *a.shape[1:])), evolve(b, shape=(stages, *b.shape[1:]))

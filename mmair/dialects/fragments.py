@@ -80,7 +80,10 @@ class Fragment(Numeric):
 
     def __str__(self) -> str:
         parts = [self.role, format_shaped(self.shape, self.element)]
-        parts += filter(None, ["warpgroup" * self.warpgroup, self.packing])
+        if self.warpgroup:
+            parts.append("warpgroup")
+        if self.packing:
+            parts.append(self.packing)
         return f"frag<{', '.join(parts)}>"
 
     @cached_property
@@ -105,11 +108,10 @@ class Fragment(Numeric):
     def with_element(self, element: Element) -> Fragment:
         converted = Fragment(element, self.role, self.shape, self.warpgroup)
         if converted.atom != self.atom:
-            cure = "; an accumulator, as tile.as.acc gives, can change width"
-            raise VerifyError(
-                f"{self} and {converted} give their elements to different lanes"
-                + cure * (self.role is Role.A)
-            )
+            message = f"{self} and {converted} give their elements to different lanes"
+            if self.role is Role.A:
+                message += "; an accumulator, as tile.as.acc gives, can change width"
+            raise VerifyError(message)
         return converted
 
     def with_shape(self, rows: int, columns: int) -> Fragment:

@@ -11,6 +11,7 @@ from typing import ClassVar
 from attrs import frozen
 
 from mmair.errors import ParseError, VerifyError, suggestion
+from mmair.integers import ceil_div
 from mmair.ir import Constraint, Dialect, Literal, Number, Type, Value
 from mmair.isa.elements import Element, Kind
 
@@ -76,11 +77,13 @@ class Numeric(InRegisters):
     def register_bits(self) -> int:
         if self.element is Element.pred:
             return 1
-        return 64 if self.slot_bits == 64 else 32 if self.length * self.slot_bits > 16 else 16
+        if self.slot_bits == 64:
+            return 64
+        return 32 if self.length * self.slot_bits > 16 else 16
 
     @cached_property
     def register_count(self) -> int:
-        return math.ceil(self.length * self.slot_bits / self.register_bits)
+        return ceil_div(self.length * self.slot_bits, self.register_bits)
 
     def with_element(self, element: Element) -> Numeric:
         """The type that holds other elements in the same places."""
@@ -118,11 +121,8 @@ class Scalar(Numeric):
             special = isinstance(number, float) and not math.isfinite(number)
             # Half a step above the largest value still rounds down to it.
             slack = 1 + 2.0 ** -(element.fraction_bits + 2)
-            if (
-                element.has_infinity
-                if special
-                else abs(number) <= min(element.largest * slack, Element.f64.largest)
-            ):
+            limit = min(element.largest * slack, Element.f64.largest)
+            if element.has_infinity if special else abs(number) <= limit:
                 return element.round(float(number))
         # Bit masks are natural to write unsigned, whatever the type.
         elif -(2 ** (element.bits - 1)) <= number < 2**element.bits:

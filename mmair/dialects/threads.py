@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import repeat
+from operator import or_
 from typing import Any, ClassVar, NamedTuple, Self
 
 from mmair.dialects.arith.elementwise import And, Computed
 from mmair.dialects.cf import ConditionalBranch
 from mmair.dialects.scf import If
+from mmair.integers import ceil_div
 from mmair.ir import Block, Convergent, Literal, Operation, Region, Value
 from mmair.ir.dominance import definition_order
 from mmair.isa.targets import WARP, WARPGROUP
@@ -37,7 +39,7 @@ class Reached(NamedTuple):
 
     def counts(self, width: int) -> dict[int, int]:
         """For each aligned group of `width` threads that may get here, how many of them may."""
-        groups = range(-(-self.possibly.bit_length() // width))
+        groups = range(ceil_div(self.possibly.bit_length(), width))
         members = {n: self.possibly >> n * width & (1 << width) - 1 for n in groups}
         return {n: bits.bit_count() for n, bits in members.items() if bits}
 
@@ -75,7 +77,7 @@ class Reach:
                 for side, successor in enumerate(block.successors):
                     assert block.last is not None
                     arriving = self._taking(block.last, side, found[block])
-                    found[successor] = Reached(*map(int.__or__, found[successor], arriving))
+                    found[successor] = Reached(*map(or_, found[successor], arriving))
         self._blocks |= found
 
     def _taking(self, op: Operation, side: int, arriving: Reached) -> Reached:

@@ -26,6 +26,7 @@ from mmair.dialects.scales import Scales
 from mmair.dialects.threads import Collective, WarpgroupCollective
 from mmair.dialects.views import Global, Place, Shared, View, check_window, k_major_order
 from mmair.errors import listing
+from mmair.integers import lowest_bit
 from mmair.ir import (
     Dialect,
     Operation,
@@ -75,9 +76,8 @@ class Fill(Pure, Emitted):
         return Scalar(shaped.element) if isinstance(shaped, Numeric) else None
 
     def check(self) -> None:
-        if self.element.type is not self.literal_type(0) or getattr(
-            self.value.type, "packing", None
-        ):
+        packing = getattr(self.value.type, "packing", None)
+        if packing or self.element.type is not self.literal_type(0):
             raise self.error(f"cannot fill {self.value.type} with {self.element.type}")
 
     def emit(self, out: Assembler) -> None:
@@ -374,7 +374,7 @@ class Copy(Operation):
         if shared.order is not outer.order:
             return shared.element.bits // 8
         length = shared.line_length * shared.storage_bits // 8
-        return min(shared.align, outer.least_align, length & -length)
+        return min(shared.align, outer.least_align, lowest_bit(length))
 
 
 @tile.op("copy.commit")
@@ -407,7 +407,7 @@ class Product(Collective):
 
     def loaded(self, role: Role) -> Fragment:
         """The type of operand A or B in registers."""
-        given = self.operands[role is Role.B].type
+        given = (self.a if role is Role.A else self.b).type
         if isinstance(given, Fragment):
             return given
         assert isinstance(given, Shared)

@@ -22,6 +22,7 @@ from mmair.dialects.scalars import (
     parse_shaped,
 )
 from mmair.errors import ParseError, VerifyError, listing
+from mmair.integers import ceil_div
 from mmair.ir import Constraint, Literal, Type, Value
 from mmair.isa.elements import Element
 from mmair.isa.layouts import Role
@@ -106,11 +107,14 @@ class View(Indexable):
 
     def __str__(self) -> str:
         parts = [format_shaped(self.shape, self.element)]
-        parts += [self.order] * (self.rank > 1 or self.order is not Order.ROW)
+        if self.rank > 1 or self.order is not Order.ROW:
+            parts.append(self.order)
         for name, default in self.settings.items():
             if (value := getattr(self, name)) != default:
                 parts.append(f"{name}={'x'.join(map(str, value)) if name == 'box' else value}")
-        return f"{self.keyword}<{', '.join(parts + ['padded'] * self.padded)}>"
+        if self.padded:
+            parts.append("padded")
+        return f"{self.keyword}<{', '.join(parts)}>"
 
     @cached_property
     def rank(self) -> int:
@@ -174,7 +178,8 @@ class Shared(View):
             return "must be row or col, with numbers for extents"
         if self.pitch and (self.swizzle or self.pitch < self.line_length):
             return f"can have a pitch only without a swizzle, and of at least {self.line_length}"
-        if (self.pitch or self.line_length) % (16 if self.padded else -(-8 // self.storage_bits)):
+        unit = 16 if self.padded else ceil_div(8, self.storage_bits)
+        if (self.pitch or self.line_length) % unit:
             return f"must have lines of whole {'groups of 16' if self.padded else 'bytes'}"
         if self.swizzle and (self.swizzle not in SWIZZLES or self.rank == 1):
             return f"must be a matrix with a swizzle of {listing(SWIZZLES)} bytes, or have none"

@@ -82,7 +82,8 @@ class Listing:
         for value, argument in zip(values, target.arguments):
             moves = [*zip(self.registers(argument), self.registers(value))]
             copies.moves += moves
-            copies.tied += moves * isinstance(value.type, InFlight)
+            if isinstance(value.type, InFlight):
+                copies.tied += moves
         return copies
 
     def registers(self, value: Value) -> Sequence[Register]:
@@ -168,6 +169,11 @@ class Listing:
             Instruction(template, named, written, reads, self.location, self._removable)
         )
 
+    def compute(self, opcode: str, bits: int, *operands: PtxOperand) -> Register:
+        """A fresh register, written by one instruction."""
+        self.emit(opcode, register := Register(bits), *operands)
+        return register
+
     def text(
         self, template: str, written: Sequence[PtxOperand], read: Sequence[PtxOperand]
     ) -> None:
@@ -200,6 +206,4 @@ class Listing:
         self.declare(
             f".global .align 1 .b8 {name}[{len(codes)}] = {{{', '.join(map(str, codes))}}};"
         )
-        address = Register(64)
-        self.emit("cvta.global.u64", address, name)
-        return address
+        return self.compute("cvta.global.u64", 64, name)

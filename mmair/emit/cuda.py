@@ -20,7 +20,7 @@ from mmair.isa.kinds import MmaKind
 _KINDS = {kind.element: kind for kind in MmaKind}
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
 _CTYPES = {
-    **{each: f"{'unsigned ' * (not each.is_signed)}{_INTEGERS[each.bits]}"
+    **{each: f"{'' if each.is_signed else 'unsigned '}{_INTEGERS[each.bits]}"
        for each in Element if each.is_integer and each.bits in _INTEGERS},
     **{kind.element: kind.operand_ctype() for kind in MmaKind},
     **{kind.accumulator: kind.acc_ctype() for kind in MmaKind},
@@ -70,7 +70,8 @@ def _recast(scalar: Scalar, expression: str, to_word: bool) -> str:
 
 def _variable(parameter: Parameter, suffix: str = "") -> str:
     # The underscore keeps the user's name clear of C++'s keywords and macros, and of our own.
-    return f"{'v' * parameter.name[0].isdigit()}{parameter.name}_{suffix}"
+    prefix = "v" if parameter.name[0].isdigit() else ""
+    return f"{prefix}{parameter.name}_{suffix}"
 
 
 def _declaration(parameter: Parameter, operand: Operand) -> str:
@@ -79,8 +80,9 @@ def _declaration(parameter: Parameter, operand: Operand) -> str:
         return f"{_ctype(given)} {_variable(parameter)}"
     assert isinstance(given, Global | Shared | Pointer)
     if operand.part is Part.ADDRESS:
-        pointee = "const " * (not parameter.written) + _CTYPES.get(stored_as(given), "void")
-        return f"{pointee}* {_variable(parameter)}"
+        const = "" if parameter.written else "const "
+        pointee = _CTYPES.get(stored_as(given), "void")
+        return f"{const}{pointee}* {_variable(parameter)}"
     return (
         f"{_CTYPES[operand.word]} {_variable(parameter, operand.part.name.lower())}{operand.index}"
     )
@@ -89,7 +91,8 @@ def _declaration(parameter: Parameter, operand: Operand) -> str:
 def _expression(inline: InlinePtx, operand: Operand) -> str:
     if operand.result is not None:
         is_scalar = isinstance(inline.results[operand.result], Scalar)
-        return f"out{operand.result}" + f".reg[{operand.index}]" * (not is_scalar)
+        member = "" if is_scalar else f".reg[{operand.index}]"
+        return f"out{operand.result}{member}"
     assert operand.parameter is not None
     parameter = inline.parameters[operand.parameter]
     given = parameter.type
@@ -117,9 +120,9 @@ def _statement(inline: InlinePtx) -> list[str]:
         for is_input in (False, True)
     )
     # With a colon the text is always a template, so %% means the same with or without operands.
-    sections = [outputs, inputs, *['"memory"'] * inline.clobbers_memory]
+    sections = [outputs, inputs, '"memory"'] if inline.clobbers_memory else [outputs, inputs]
     return [
-        f"asm{' volatile' * inline.volatile}(",
+        "asm volatile(" if inline.volatile else "asm(",
         *(f'    "{line}\\n"' for line in text.splitlines()),
         *(f"    : {section}".rstrip() for section in sections[:-1]),
         f"    : {sections[-1]});",

@@ -63,8 +63,10 @@ class Operand:
     @property
     def constraint(self) -> str:
         """As CUDA C++ spells it."""
-        access = "" if self.result is None else "=" if self.parameter is None else "+"
-        return access + "&" * self.is_early + self.letter
+        if self.result is None:
+            return self.letter
+        access = "=" if self.parameter is None else "+"
+        return f"{access}&{self.letter}" if self.is_early else f"{access}{self.letter}"
 
 
 @frozen
@@ -144,6 +146,8 @@ class _Listing(Listing):
     def __init__(self, func: Func, target: Target) -> None:
         super().__init__(target)
         self.host: dict[Register, Operand] = {}
+        self._thread: PtxOperand = "%tid.x"
+        """Stands for that register, once the three axes have been combined."""
         self._outputs: list[list[Register]] = []
         for number, returned in enumerate(func.returned):
             assert isinstance(returned, InRegisters)
@@ -166,10 +170,6 @@ class _Listing(Listing):
         word = word_of(held)
         return [self._operand(word, Part.REGISTER, n, **ends) for n in range(held.register_count)]
 
-    def _made(self, opcode: str, bits: int, *operands: PtxOperand) -> Register:
-        super().emit(opcode, register := Register(bits), *operands)
-        return register
-
     def _take(self, value: Value, number: int, tied: int | None) -> None:
         given = value.type
         if isinstance(given, Global | Shared | Pointer):
@@ -180,15 +180,15 @@ class _Listing(Listing):
         for each in words:
             self.host[each] = evolve(self.host[each], parameter=number)
         if given.register_bits == 1:
-            words = [self._made("setp.ne.b32", 1, each, 0) for each in words]
+            words = [self.compute("setp.ne.b32", 1, each, 0) for each in words]
         self.rename(value, words)
 
     def _take_memory(self, value: Value, number: int) -> None:
         given, space = value.type, space_of(value.type)
         generic = self._operand(Element.b64, Part.ADDRESS, parameter=number)
-        address = self._made(f"cvta.to.{space}.u64", 64, generic)
+        address = self.compute(f"cvta.to.{space}.u64", 64, generic)
         if space is Space.SHARED:
-            address = self._made("cvt.u32.u64", 32, address)
+            address = self.compute("cvt.u32.u64", 32, address)
         if isinstance(given, Global):
             extents = {
                 axis: self._operand(Element.s32, Part.EXTENT, axis, parameter=number)
@@ -208,10 +208,12 @@ class _Listing(Listing):
 
     def _thread_number(self) -> Register:
         """The host's block may have three axes, and warps are cut from them in this order."""
-        number = self._made("mov.u32", 32, "%tid.z")
+        number = self.compute("mov.u32", 32, "%tid.z")
         for axis in "yx":
-            side, place = (self._made("mov.u32", 32, f"%{name}.{axis}") for name in ("ntid", "tid"))
-            number = self._made("mad.lo.u32", 32, number, side, place)
+            side, place = (
+                self.compute("mov.u32", 32, f"%{name}.{axis}") for name in ("ntid", "tid")
+            )
+            number = self.compute("mad.lo.u32", 32, number, side, place)
         return number
 
     def emit(self, opcode: str, *operands: PtxOperand, **options: Any) -> None:
@@ -229,7 +231,7 @@ class _Listing(Listing):
 
     def _give(self, values: Sequence[Value]) -> None:
         moves = [
-            (output, each if each.bits > 1 else self._made("selp.b32", 32, 1, 0, each))
+            (output, each if each.bits > 1 else self.compute("selp.b32", 32, 1, 0, each))
             for outputs, value in zip(self._outputs, values)
             for output, each in zip(outputs, self.registers(value))
         ]
@@ -292,8 +294,9 @@ def _text(out: _Listing, declarations: list[str]) -> str:
             return f"${numbers[name]}"
         return _LOCAL + name[1:] if name in mentioned else name
 
-    *lines, last = [line for line in Body(out.blocks).lines if not line.startswith("\t.loc ")]
-    lines += [] if last == "\tret;" else [last]
+    lines = [line for line in Body(out.blocks).lines if not line.startswith("\t.loc ")]
+    if lines[-1] == "\tret;":
+        lines.pop()
     if "\tret;" in lines:
         lines = [*("\tbra $end;" if line == "\tret;" else line for line in lines), "$end:"]
     body = re.sub(r"%[a-z][0-9]+\b", spell, "\n".join(lines).replace("$", "$$"))
@@ -302,8 +305,10 @@ def _text(out: _Listing, declarations: list[str]) -> str:
     for register, host in out.host.items():
         if register.name in misread:
             local, operand = _LOCAL + register.name[1:], f"${numbers[register.name]}"
-            before += [f"mov.b{register.bits} {local}, {operand};"] * (host.parameter is not None)
-            after += [f"mov.b{register.bits} {operand}, {local};"] * (host.result is not None)
+            if host.parameter is not None:
+                before.append(f"mov.b{register.bits} {local}, {operand};")
+            if host.result is not None:
+                after.append(f"mov.b{register.bits} {operand}, {local};")
     own = [each.replace("%", _LOCAL) for each in declarations]
     own = [each for each in own if each.split()[-1].partition("<")[0] in "".join([body, *before])]
     # Braces keep the registers and labels of one use apart from those of the next.

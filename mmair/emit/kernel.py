@@ -24,6 +24,7 @@ from mmair.emit.program import (
 )
 from mmair.emit.registers import assign_registers, drop_unused
 from mmair.emit.text import Body
+from mmair.integers import round_up
 from mmair.ir import Branch, Value
 from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS, SWIZZLES
 from mmair.isa.targets import Feature, Target
@@ -37,7 +38,7 @@ _RESERVED = re.compile(r"_|__.*|A7|WARP_SZ|function_name|inlined_at|vprintf")
 
 def entry_name(kernel: KernelOp) -> str:
     """The kernel's name in PTX."""
-    return f"{'kernel_' * bool(_RESERVED.fullmatch(kernel.symbol))}{kernel.symbol}"
+    return f"kernel_{kernel.symbol}" if _RESERVED.fullmatch(kernel.symbol) else str(kernel.symbol)
 
 
 def may_be_written(array: Value) -> bool:
@@ -48,10 +49,8 @@ def may_be_written(array: Value) -> bool:
         for op in value.uses:
             derived: list[Value] = []
             if isinstance(op, Branch):
-                edges = op.edges()
-                derived = [
-                    a for to, given in edges for a, g in zip(to.arguments, given) if g is value
-                ]
+                passed = [pair for to, given in op.edges() for pair in zip(to.arguments, given)]
+                derived = [argument for argument, given in passed if given is value]
             elif isinstance(op, Subscript | AddressOf | Advance):
                 derived = op.results
             elif isinstance(op, Addressing):
@@ -90,7 +89,7 @@ class _Parameters:
         self._kernel, self._bytes = kernel, 0
 
     def _declare(self, kind: str, name: str, size: int, align: int, suffix: str = "") -> str:
-        self._bytes += -self._bytes % align + size
+        self._bytes = round_up(self._bytes, align) + size
         if self._bytes > _PARAMETER_BYTES:
             limit = f"the {_PARAMETER_BYTES} bytes that a launch can pass"
             raise self._kernel.error(f"its parameters, up to '{name}', take more than {limit}")
@@ -104,36 +103,29 @@ class _Parameters:
         self._out.emit(f"ld.param.u{bits}", register, Address(label))
         return register
 
-    def _made(self, opcode: str, bits: int, *operands: Register | str | int) -> Register:
-        self._out.emit(opcode, register := Register(bits), *operands)
-        return register
-
     def _pointer(self, name: str) -> Register:
-        return self._made("cvta.to.global.u64", 64, self._load(name, 64))
+        return self._out.compute("cvta.to.global.u64", 64, self._load(name, 64))
 
     def add(self, value: Value, param: Param) -> None:
         name = param.name
         if isinstance(param, ScalarParam):
             loaded = self._load(name, max(param.element.bits, 8))
-            is_flag = value.type is PRED
-            self._out.rename(
-                value, [self._made("setp.ne.u16", 1, loaded, 0) if is_flag else loaded]
-            )
+            if value.type is PRED:
+                loaded = self._out.compute("setp.ne.u16", 1, loaded, 0)
+            self._out.rename(value, [loaded])
         elif isinstance(param, PointerParam):
             self._out.rename(value, [self._pointer(name)])
         else:
             if isinstance(param, TensorMapParam):
                 size, align = TENSOR_MAP_BYTES, TENSOR_MAP_ALIGN
                 label = self._declare(f".align {align} .b8", name, size, align, f"[{size}]")
-                address = self._made("cvta.param.u64", 64, self._made("mov.b64", 64, label))
+                offset = self._out.compute("mov.b64", 64, label)
+                address = self._out.compute("cvta.param.u64", 64, offset)
                 self._out.require(Feature.TMA.ptx)
                 dynamic, strided = param.array.dynamic_axes, []
             else:
-                address, dynamic, strided = (
-                    self._pointer(name),
-                    param.dynamic_axes,
-                    param.strided_axes,
-                )
+                address = self._pointer(name)
+                dynamic, strided = param.dynamic_axes, param.strided_axes
             extents = {axis: self._load(f"{name}_extent{axis}", 32) for axis in dynamic}
             strides = {axis: self._load(f"{name}_stride{axis}", 64) for axis in strided}
             self._out.arrays[value] = Array(address, extents, strides)
@@ -152,10 +144,8 @@ def emit_kernel(
     offsets, shared_bytes = shared_layout(kernel.walk())
     for buffer, offset in offsets.items():
         out.declare(f".extern .shared .align {SWIZZLE_ROWS * max(SWIZZLES)} .b8 {_SHARED}[];")
-        base, address = Register(32), Register(32)
-        out.emit("mov.u32", base, _SHARED)
-        out.emit("add.s32", address, base, offset)
-        out.arrays[buffer] = Array(address if offset else base)
+        base = out.compute("mov.u32", 32, _SHARED)
+        out.arrays[buffer] = Array(out.compute("add.s32", 32, base, offset) if offset else base)
     out.add_body(kernel)
     drop_unused(out.blocks)
     registers = assign_registers(out.blocks)

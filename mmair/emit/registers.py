@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from mmair.dialects.assembly import Register
 from mmair.emit.machine import Copies, Instruction, MachineBlock
@@ -27,7 +28,8 @@ def drop_unused(blocks: Sequence[MachineBlock], kept: Iterable[Register] = ()) -
     """Remove instructions that only write registers which nothing reads."""
     read = [*kept, *(source for copies in _all_copies(blocks) for _, source in copies.moves)]
     for block in blocks:
-        read += [block.condition] if block.condition else []
+        if block.condition:
+            read.append(block.condition)
         for step in block.steps:
             if isinstance(step, Instruction):
                 read += step.reads
@@ -195,12 +197,9 @@ def assign_registers(blocks: Sequence[MachineBlock]) -> list[str]:
 
     for block in blocks:
         for step in [*block.steps, *(edge.copies for edge in block.edges)]:
-            name(
-                step.registers
-                if isinstance(step, Instruction)
-                else [r for m in step.moves for r in m]
-            )
-        name([block.condition] if block.condition else [])
+            name(step.registers if isinstance(step, Instruction) else chain(*step.moves))
+        if block.condition:
+            name([block.condition])
     return [
         f".reg {kind} {prefix}<{counts[bits]}>;"
         for bits, (kind, prefix) in CLASSES.items()

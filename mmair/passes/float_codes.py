@@ -62,26 +62,23 @@ def encode(number: Expr, element: Element) -> Expr:
     else:
         sign = (bits & _F32_SIGN) >> 31 - _magnitude_bits(element)
         code = _nearest_code(_clamped_magnitude(number, element), element) | sign
-    chosen: Expr = arith.select(number != number, element.encode(float("nan")), code)
-    return chosen
+    return arith.select(number != number, element.encode(float("nan")), code)
 
 
 def _clamped_magnitude(number: Expr, element: Element) -> Expr:
-    clamped: Expr = arith.min(abs(number), float(element.largest))
-    return clamped
+    return arith.min(abs(number), float(element.largest))
 
 
 def _nearest_power(magnitude: Expr) -> Expr:
     exponent = magnitude.bitcast(U32) + _F32_UNIT // 2 >> _F32.fraction_bits
     # The smallest power is an f32 subnormal, which the sum above would round up.
-    code: Expr = arith.select(magnitude < 1.5 * 2.0**-Element.ue8m0.bias, 0, exponent)
-    return code
+    return arith.select(magnitude < 1.5 * 2.0**-Element.ue8m0.bias, 0, exponent)
 
 
 def _nearest_code(magnitude: Expr, element: Element) -> Expr:
     dropped = _F32.fraction_bits - element.fraction_bits
     least_normal = _F32.encode(2.0 ** (1 - element.bias))
-    binade: Expr = arith.max(magnitude.bitcast(U32) & _F32_EXPONENT, least_normal)
+    binade = arith.max(magnitude.bitcast(U32) & _F32_EXPONENT, least_normal)
     # The last place of this power of two is the element's, so adding it does the rounding.
     anchor = binade + dropped * _F32_UNIT
     significand = (magnitude + anchor.bitcast(F32)).bitcast(U32) - anchor

@@ -60,7 +60,7 @@ def _quotient(dividend: Expr, divisor: int) -> Expr:
         return dividend + (dividend >> 31 & divisor - 1 if element.is_signed else 0) >> shift
     # The reciprocal has one bit more than its type. Adding the dividend makes up for that bit.
     reciprocal = (1 << 32 - element.is_signed + shift) // divisor + 1
-    high: Expr = arith.mul.hi(dividend, const(element.wrap(reciprocal), element))
+    high = arith.mul.hi(dividend, const(element.wrap(reciprocal), element))
     if element.is_signed:
         return (high + dividend >> shift - 1) - (dividend >> 31)
     return high + (dividend - high >> 1) >> shift - 1

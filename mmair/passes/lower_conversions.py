@@ -13,6 +13,7 @@ from mmair.dialects.arith.bits import total_bits
 from mmair.dialects.arith.convert import ONLY_IN_PAIRS, Convert
 from mmair.dialects.fragments import Packing
 from mmair.dialects.scalars import F32, U32, Numeric
+from mmair.integers import ceil_div
 from mmair.isa.mma import E2M1_SHIFT
 from mmair.isa.targets import Target
 from mmair.passes import float_codes
@@ -76,7 +77,7 @@ def _widen(source: Expr, target: Target) -> list[Expr]:
     elif element is Element.ue8m0:
         return [float_codes.decode_ue8m0(each.to(Element.u32)) for each in source.split("u8")]
     else:
-        low_bit = E2M1_SHIFT * (packing is Packing.SHIFTED)
+        low_bit = E2M1_SHIFT if packing is Packing.SHIFTED else 0
         pairs = [
             pair
             for word in _words(source)
@@ -105,7 +106,7 @@ def _nibbles_to_bytes(source: Expr, whole: Numeric) -> Expr:
         words += [nv.prmt(even, odd, selector) for selector in (0x5140, 0x7362)]
     if source.element.is_signed:
         words = [word | (word & 8 * _EACH_BYTE) * (0xF0 // 8) for word in words]
-    return _from_words(words[: -(-whole.length // 4)], whole)
+    return _from_words(words[: ceil_div(whole.length, 4)], whole)
 
 
 @LOWERINGS.on(Convert)

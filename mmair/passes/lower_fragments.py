@@ -24,8 +24,7 @@ def own_elements(fragment: Expr) -> dict[Coordinate, Expr]:
 
 
 def _packed(fragment: Fragment, elements: dict[Coordinate, Expr]) -> Expr:
-    packed: Expr = arith.pack(*(elements[slot] for slot in fragment.layout.slots), returns=fragment)
-    return packed
+    return arith.pack(*(elements[slot] for slot in fragment.layout.slots), returns=fragment)
 
 
 @LOWERINGS.on(ops.Index)

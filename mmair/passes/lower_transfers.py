@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache
 from itertools import product
+from operator import mod
 from typing import Any
 
 from mmair.builder import Expr, Fragment, arith, cut, gpu, nv, tile, when
@@ -52,7 +53,7 @@ def _matrix_move(
     blocks = [(2, 2), (1, 4), (4, 1), (2, 1), (1, 2), (1, 1)]
     for (down, across), form, trans in product(blocks, forms, (False, True)):
         shape = down * rows, across * columns
-        if view.align < CHUNK or any(map(int.__mod__, fragment.shape, shape)):
+        if view.align < CHUNK or any(map(mod, fragment.shape, shape)):
             continue
         try:
             part = fragment.with_shape(*shape)
@@ -150,11 +151,11 @@ def _shares(op: ops.Copy) -> tuple[tuple[Any, ...], Sequence[tuple[tuple[int, ..
     thread = gpu.thread_id() % threads if op.threads else gpu.thread_id()
     run = op.access_bytes * 8 // shared.storage_bits
     if shared.rank == 1:
-        starts = range(0, shared.line_length, threads * run)
-        left = [(shared.line_length - start) // run for start in starts]
-        return (thread * run,), [
-            ((s,), None if n >= threads else thread < n) for s, n in zip(starts, left)
-        ]
+        origin, shares = (thread * run,), []
+        for start in range(0, shared.line_length, threads * run):
+            remaining = (shared.line_length - start) // run
+            shares.append(((start,), None if remaining >= threads else thread < remaining))
+        return origin, shares
     across = math.gcd(shared.line_length // run, threads)
     line, down = thread // across, threads // across
     accesses = [

@@ -72,8 +72,7 @@ def _buffer_address(root: Value) -> Expr:
     if isinstance(source := root.owner, Reinterpret):
         start = _advance(_buffer_address(source.buffer), source.offset)
         return start.bitcast(Pointer(Space.SHARED, Expr(root).element))
-    address: Expr = gpu.address(root)
-    return address
+    return gpu.address(root)
 
 
 def _shared_address(place: Place, extra: Sequence[Index], permuted: bool) -> tuple[Expr, int]:
@@ -126,8 +125,7 @@ def _global_address(place: Place) -> tuple[Expr, int]:
         wide = index.to(Element.s64)
         if axis == array.contiguous_axis:
             return const(0, Element.s64) + _bytes(wide, array.storage_bits)
-        stride: Expr = gpu.stride(place.root, axis)
-        return wide * stride
+        return wide * gpu.stride(place.root, axis)
 
     def moving() -> Expr:
         # The last move is usually the thread's own, which no loop changes, so it goes first.
@@ -222,13 +220,14 @@ def _descriptor(op: Describe, target: Target) -> Replacement:
 
 @ADDRESSES.on(Wgmma)
 def _wgmma(op: Wgmma, target: Target) -> Replacement:
-    operands = [Expr(each) for each in op.operands]
-    views = [
-        (n, role) for n, role in enumerate([Role.A, Role.B]) if isinstance(operands[n].type, Shared)
-    ]
-    for n, role in views:
-        operands[n] = nv.wgmma.descriptor(operands[n], role=role)
-    return remake(op, operands) if views else None
+    if not (isinstance(op.a.type, Shared) or isinstance(op.b.type, Shared)):
+        return None
+    a, b, *others = map(Expr, op.operands)
+    a, b = (
+        nv.wgmma.descriptor(each, role=role) if isinstance(each.type, Shared) else each
+        for each, role in ((a, Role.A), (b, Role.B))
+    )
+    return remake(op, [a, b, *others])
 
 
 @ADDRESSES.on(Addressing)

@@ -99,7 +99,8 @@ def _product(mnemonic: str, form: MmaForm) -> Sample:
     packing = Packing.SHIFTED if element is Element.e2m1 and form.slot_bits == 8 else None
     a, b = (Fragment(element, role, shape.of(role), packing=packing) for role in (Role.A, Role.B))
     c = Fragment(form.accumulator, Role.ACC, shape.of(Role.ACC))
-    mnemonic += f".{form.popc}.popc" * bool(form.popc)
+    if form.popc:
+        mnemonic += f".{form.popc}.popc"
     detail = _types(["fp8", "fp6", "fp4"] if packing else form.inputs, c.element)
     if not scale:
         return Sample(mnemonic, detail, (a, b, c))
@@ -128,7 +129,8 @@ def _instructions() -> Iterator[Sample]:
             operands = a, b, QuadPair(form.accumulator, Role.ACC)
             yield Sample("nv.mma.sync.quadpair", _types(form.inputs, form.accumulator), operands)
         else:
-            yield _product(f"nv.mma.sync.{form.shape}" + f".{form.kind}" * bool(form.kind), form)
+            kind = f".{form.kind}" if form.kind else ""
+            yield _product(f"nv.mma.sync.{form.shape}{kind}", form)
     for element in WMMA_FEATURES:
         sums = Element.f32 if element.is_float else Element.s32
         inputs = [WmmaFragment(element, role, Order.ROW) for role in (Role.A, Role.B)]
@@ -149,8 +151,8 @@ def _moves() -> Iterator[Sample]:
     rows = Pointer(Space.SHARED, Element.b8)
     for name, forms in (("ldmatrix", LdMatrixForm), ("stmatrix", StMatrixForm)):
         for form in forms:
-            trans = ".trans" * (not form.transposition().admits(False))
-            stored = ["b32"] * (forms is StMatrixForm)
+            trans = "" if form.transposition().admits(False) else ".trans"
+            stored = ["b32"] if forms is StMatrixForm else []
             yield Sample(f"nv.{name}.{form.shape}.x1{trans}.{form.type}", "", [rows, *stored])
     yield Sample("nv.movmatrix.m8n8.trans.b16", "", ["b32"])
     for source, to in [(Element.f32, Element.bf16), (Element.f32, Element.tf32), *ONLY_IN_PAIRS]:

@@ -72,7 +72,7 @@ class Convert(Computed, Emitted):
         source = self.shaped.element
         if feature := ONLY_IN_PAIRS.get((source, self.to)):
             return [feature]
-        return [Feature.CVT_AMPERE] * (source is Element.f32 and self.to in _AMPERE_FLOATS)
+        return [Feature.CVT_AMPERE] if source is Element.f32 and self.to in _AMPERE_FLOATS else []
 
     def emit(self, out: Assembler) -> None:
         shaped, source, to = self.shaped, element_of(self.source), self.to
@@ -94,7 +94,7 @@ def _convert_two(out: Assembler, source: Element, to: Element, stream: BitStream
         given, spelled = [stream.take(32), stream.take(32)][::-1], "f32"
     else:
         given, spelled = [stream.take(16 if source.bits == 6 else 2 * source.bits)], f"{source}x2"
-    opcode = f"cvt.rn{'.satfinite' * (to.bits <= 8)}.{to}x2.{spelled}"
+    opcode = f"cvt.rn{'.satfinite' if to.bits <= 8 else ''}.{to}x2.{spelled}"
     made = Register(max(2 * to.bits, 16))
     # Two e2m1 must be in an 8-bit register, which nothing else uses.
     if to is Element.e2m1:
@@ -132,7 +132,7 @@ def _convert_one(out: Assembler, source: Element, to: Element, given: Register) 
 
 def _rounding(source: Element, to: Element) -> str:
     if to.is_integer:
-        return ".rzi" * source.is_float
+        return ".rzi" if source.is_float else ""
     if to is Element.tf32:
         return ".rna"
-    return ".rn" * (source.is_integer or to.bits < source.bits)
+    return ".rn" if source.is_integer or to.bits < source.bits else ""

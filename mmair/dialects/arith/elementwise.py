@@ -38,9 +38,8 @@ def spread(out: Assembler, value: Value, shaped: InRegisters) -> Sequence[PtxOpe
         return out.registers(value)
     operand: PtxOperand = value
     bits = value.type.slot_bits
-    copies = (
-        shaped.register_bits // bits if isinstance(shaped, Numeric) and shaped.length > 1 else 1
-    )
+    has_several = isinstance(shaped, Numeric) and shaped.length > 1
+    copies = shaped.register_bits // bits if has_several else 1
     if copies > 1 and bits > 1 and isinstance(value, Literal):
         code = value.type.element.encode(value.value)
         operand = out.constant(copies * bits, sum(code << bits * n for n in range(copies)))
@@ -135,11 +134,11 @@ class Elementwise(Computed, Emitted):
         return wide and element is not Element.mbarrier and self.takes(Scalar(element))
 
     def features(self) -> Sequence[Feature]:
-        return [Feature.CVT_AMPERE] * (self.shaped.element is Element.bf16)
+        return [Feature.CVT_AMPERE] if self.shaped.element is Element.bf16 else []
 
     def opcode(self, shaped: Numeric) -> str:
         element = shaped.element
-        pairs = "x2" * (element.bits == 16 and shaped.length > 1)
+        pairs = "x2" if element.bits == 16 and shaped.length > 1 else ""
         return f"{self.floating if element.is_float else self.integer}.{ptx_type(element)}{pairs}"
 
     def emit(self, out: Assembler) -> None:
@@ -231,7 +230,8 @@ def _quotient(dividend: int, divisor: int) -> int | None:
 
 
 def _remainder(dividend: int, divisor: int) -> int | None:
-    return dividend - divisor * (_quotient(dividend, divisor) or 0) if divisor else None
+    quotient = _quotient(dividend, divisor)
+    return None if quotient is None else dividend - divisor * quotient
 
 
 @arith.op("div")
@@ -446,7 +446,7 @@ class Compare(Binary):
     def opcode(self, shaped: Numeric) -> str:
         if self.relation == "below":
             return f"setp.lt.u{shaped.element.bits}"
-        unordered = "u" * (self.relation == "ne" and shaped.element.is_float)
+        unordered = "u" if self.relation == "ne" and shaped.element.is_float else ""
         return f"setp.{self.relation}{unordered}.{ptx_type(shaped.element)}"
 
 

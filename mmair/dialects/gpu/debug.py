@@ -9,6 +9,7 @@ from mmair.dialects.assembly import Assembler, Emitted, Register
 from mmair.dialects.builtin import Function
 from mmair.dialects.gpu.kernel import gpu
 from mmair.dialects.scalars import PRED, Numeric, element_of
+from mmair.integers import round_up
 from mmair.ir import Operation, attribute, operand, operands
 from mmair.isa.elements import Element
 
@@ -35,9 +36,11 @@ def _call(
     packed: Sequence[Register] | None = None,
 ) -> None:
     """Call a system function. If any are `packed`, a last argument points to them in memory."""
-    widths = [each.bits for each in arguments] + [64] * (packed is not None)
+    widths = [each.bits for each in arguments]
+    if packed is not None:
+        widths.append(64)
     parameters = [f".param .b{bits} {name}_{n}" for n, bits in enumerate(widths)]
-    status = [f".param .b32 {name}_status"] * returns
+    status = [f".param .b32 {name}_status"] if returns else []
     returned = f"({status[0]}) " if returns else ""
     out.declare(f".extern .func {returned}{name}({', '.join(parameters)});")
     lines = [f"{each};" for each in parameters + status]
@@ -47,7 +50,8 @@ def _call(
         passed.append("packed_address")
     lines += [f"st.param.b{widths[n]} [{name}_{n}], {each};" for n, each in enumerate(passed)]
     names = ", ".join(f"{name}_{n}" for n in range(len(passed)))
-    lines.append(f"call {f'({name}_status), ' * returns}{name}, ({names});")
+    receiver = f"({name}_status), " if returns else ""
+    lines.append(f"call {receiver}{name}, ({names});")
     out.text("\n".join(["{", *lines, "}"]), [], [*arguments, *(packed or ())])
 
 
@@ -55,8 +59,9 @@ def _packing(registers: Sequence[Register], first: int) -> list[str]:
     stores, end = [], 0
     for number, each in enumerate(registers, first):
         size = each.bits // 8
-        end += -end % size + size
-        stores.append(f"st.local.b{each.bits} [packed+{end - size}], ${number};")
+        start = round_up(end, size)
+        end = start + size
+        stores.append(f"st.local.b{each.bits} [packed+{start}], ${number};")
     declarations = [f".local .align 8 .b8 packed[{end or 8}];", ".reg .b64 packed_address;"]
     return [*declarations, *stores, "cvta.local.u64 packed_address, packed;"]
 

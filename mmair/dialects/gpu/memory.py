@@ -33,6 +33,7 @@ from mmair.dialects.views import (
     space_of,
 )
 from mmair.errors import listing
+from mmair.integers import round_up
 from mmair.ir import (
     Literal,
     Operation,
@@ -79,7 +80,7 @@ def shared_layout(ops: Iterable[Operation]) -> tuple[dict[Value, int], int]:
     buffers = {op.buffer: op.shared for op in ops if isinstance(op, Allocate)}
     offsets, end = {}, 0
     for buffer, shared in sorted(buffers.items(), key=lambda each: -each[1].base_align):
-        offsets[buffer] = end + -end % shared.base_align
+        offsets[buffer] = round_up(end, shared.base_align)
         end = offsets[buffer] + shared.size
     return offsets, end
 
@@ -213,7 +214,7 @@ class Access(Addressing):
         return space
 
     def features(self) -> Sequence[Feature]:
-        return [Feature.CLUSTER] * (self.space is Space.CLUSTER)
+        return [Feature.CLUSTER] if self.space is Space.CLUSTER else []
 
     def check(self) -> None:
         data, memory, held = self.accessed(), self.place.type, element_of(self.place)
@@ -228,14 +229,15 @@ class Access(Addressing):
             count = total_bits(data) // memory.storage_bits
             if count > 1 and memory.order is Order.STRIDED:
                 raise self.error(f"a vector needs a contiguous axis, and {memory} has none")
-            shape[-1 - (memory.order is Order.COL)] = max(count, 1)
+            shape[-2 if memory.order is Order.COL else -1] = max(count, 1)
             check_window(self.place, shape, total_bits(data) // 8)
 
     def suffix(self) -> str:
         data = self.accessed()
         assert isinstance(data, Scalar | Vector)
         count = data.register_count
-        return f"{f'.v{count}' * (count > 1)}.b{total_bits(data) // count}"
+        vector = f".v{count}" if count > 1 else ""
+        return f"{vector}.b{total_bits(data) // count}"
 
 
 def _data(out: Assembler, value: Value) -> PtxOperand:
@@ -265,15 +267,16 @@ class Load(Access, Removable):
             raise self.error("nc is for global memory only")
 
     def features(self) -> Sequence[Feature]:
-        return [*super().features(), *[Feature.SCOPED_MEMORY] * (self.ordering == "acquire")]
+        scoped = [Feature.SCOPED_MEMORY] if self.ordering == "acquire" else []
+        return [*super().features(), *scoped]
 
     def emit(self, out: Assembler) -> None:
         for register in out.registers(self.value) if self.mask else ():
             out.emit(f"mov.b{register.bits}", register, 0)
-        space = self.space.ptx
-        spelled = {"volatile": f"volatile.{space}", "acquire": f"acquire.gpu.{space}"}
-        opcode = (spelled | {"nc": "global.nc"}).get(self.ordering or "", space) + self.suffix()
-        out.emit(f"ld.{opcode}", _data(out, self.value), out.address(self.place), guard=self.mask)
+        ordering = {"volatile": ".volatile", "acquire": ".acquire.gpu"}.get(self.ordering or "", "")
+        cache = ".nc" if self.ordering == "nc" else ""
+        opcode = f"ld{ordering}.{self.space.ptx}{cache}{self.suffix()}"
+        out.emit(opcode, _data(out, self.value), out.address(self.place), guard=self.mask)
 
 
 @gpu.op("store")
@@ -290,7 +293,8 @@ class Store(Access):
         return [self.place]
 
     def features(self) -> Sequence[Feature]:
-        return [*super().features(), *[Feature.SCOPED_MEMORY] * (self.ordering == "release")]
+        scoped = [Feature.SCOPED_MEMORY] if self.ordering == "release" else []
+        return [*super().features(), *scoped]
 
     def emit(self, out: Assembler) -> None:
         ordering = {None: "", "volatile": ".volatile", "release": ".release.gpu"}[self.ordering]
@@ -330,9 +334,8 @@ class Atomic(Access):
     def check(self) -> None:
         if element_of(self.value) not in (legal := _ATOMIC_TYPES[self.kind]):
             raise self.error(f"takes {listing(legal)}, found {self.value.type}")
-        if (self.expected and self.expected.type) != (
-            self.value.type if self.kind == "cas" else None
-        ):
+        wanted = self.value.type if self.kind == "cas" else None
+        if (self.expected and self.expected.type) is not wanted:
             raise self.error("cas, and nothing else, takes expected= of the value's type")
 
     def emit(self, out: Assembler) -> None:

@@ -20,6 +20,7 @@ from mmair.dialects.views import (
     View,
     check_window,
 )
+from mmair.integers import ceil_div, lowest_bit
 from mmair.ir import Operation, Value, flag, immediate, modifier, operand, option
 from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS
 from mmair.isa.targets import Feature
@@ -156,7 +157,7 @@ class TensorCopy(TmaFamily, Addressing):
             raise self.error(f"the box has lines of {inner} bytes, but {shared} has {width}")
         if shared.matrix_bytes % TMA_SHARED_ALIGN:
             raise self.error(f"{shared} must be a multiple of {TMA_SHARED_ALIGN} bytes")
-        lines = SWIZZLE_ROWS if shared.swizzle else -(-TMA_SHARED_ALIGN // (width & -width))
+        lines = SWIZZLE_ROWS if shared.swizzle else ceil_div(TMA_SHARED_ALIGN, lowest_bit(width))
         check_window(buffer, mapped.box, CHUNK, line_step=lines)
         origin = Place.of(buffer).fixed_origin(shared.contiguous_axis or 0) or 0
         step = (shared.swizzle or TMA_SHARED_ALIGN) * 8 // shared.storage_bits

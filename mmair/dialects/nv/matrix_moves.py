@@ -161,7 +161,7 @@ class MatrixMove(Collective, Addressing):
 
     def opcode(self) -> str:
         name = self.declaration.name.removeprefix("nv.")
-        count, trans = self.attributes["count"], ".trans" * ("trans" in self.attributes)
+        count, trans = self.attributes["count"], ".trans" if "trans" in self.attributes else ""
         return f"{name}.sync.aligned.{self.form.shape}.x{count}{trans}.shared.{self.form.type}"
 
 

@@ -13,6 +13,7 @@ from mmair.dialects.scalars import INDEX, PRED, S32, constant, element_of
 from mmair.dialects.threads import Collective, KernelWide, PerThread, Reach, WarpgroupCollective
 from mmair.dialects.views import IN_SHARED, Pointer, Space, space_of
 from mmair.errors import listing
+from mmair.integers import ceil_div
 from mmair.ir import (
     Constraint,
     Convergent,
@@ -108,14 +109,16 @@ class MbarrierArrive(Counting):
     expect_tx = option(INDEX)
 
     def features(self) -> Sequence[Feature]:
-        is_remote = space_of(self.barrier.type) is Space.CLUSTER
-        extra = [Feature.TRANSACTION_BARRIER] * bool(self.expect_tx) + [Feature.CLUSTER] * is_remote
-        return extra or [Feature.MBARRIER]
+        needed = [Feature.TRANSACTION_BARRIER] if self.expect_tx else []
+        if space_of(self.barrier.type) is Space.CLUSTER:
+            needed.append(Feature.CLUSTER)
+        return needed or [Feature.MBARRIER]
 
     def emit(self, out: Assembler) -> None:
         assert isinstance(self.barrier.type, Pointer)
         expected: list[PtxOperand] = [self.expect_tx] if self.expect_tx else []
-        opcode = f"mbarrier.arrive{'.expect_tx' * len(expected)}.{self.barrier.type.space.ptx}.b64"
+        action = "arrive.expect_tx" if expected else "arrive"
+        opcode = f"mbarrier.{action}.{self.barrier.type.space.ptx}.b64"
         out.emit(opcode, "_", out.address(self.barrier), *expected, writes=0)
 
 
@@ -296,7 +299,7 @@ class SetMaxRegisters(WarpgroupCollective, Simple, KernelWide):
         if not all(reach(op).is_exact for op in ops):
             return
         at_entry = registers_at_entry(kernel.threads, kernel.resident)
-        counts = [at_entry] * -(-kernel.threads // WARPGROUP)
+        counts = [at_entry] * ceil_div(kernel.threads, WARPGROUP)
         least, requests = list(counts), []
         for op in ops:
             for group in reach(op).counts(WARPGROUP):
@@ -304,7 +307,8 @@ class SetMaxRegisters(WarpgroupCollective, Simple, KernelWide):
                 if had > op.count if op.change == "inc" else had < op.count:
                     raise op.error(f"warpgroup {group} has {had} registers, so cannot {op.change}")
                 least[group] = min(least[group], op.count)
-                requests += [(op, group)] * (op.change == "inc")
+                if op.change == "inc":
+                    requests.append((op, group))
         # A request can be met at best when all others hold their least, and must hold at the end.
         claims = [(op, [*least[:n], op.count, *least[n + 1 :]]) for op, n in requests]
         for op, claim in claims + [(op, counts) for op, _ in requests[-1:]]:

@@ -252,14 +252,14 @@ class Wgmma(WgmmaFamily, Issuer):
 
     def emit(self, out: Assembler) -> None:
         form, a, b = self.form, element_of(self.a), element_of(self.b)
-        opcode = (
-            f"wgmma.mma_async.sync.aligned.{self.shape}{'.satfinite' * self.satfinite}"
-            f".{fragment_of(self.c).element}.{a}.{b}{'.and.popc' * (a is Element.b1)}"
-        )
+        satfinite = ".satfinite" if self.satfinite else ""
+        popc = ".and.popc" if a is Element.b1 else ""
+        types = f"{fragment_of(self.c).element}.{a}.{b}"
+        opcode = f"wgmma.mma_async.sync.aligned.{self.shape}{satfinite}.{types}{popc}"
         accumulator = out.registers(self.c)
         out.rename(self.d, accumulator)
         lhs: PtxOperand = out.registers(self.a) if isinstance(self.a.type, Fragment) else self.a
-        signs = [1, 1] * a.is_float
+        signs = [1, 1] if a.is_float else []
         transposes = [
             int(not is_k_major(each.type.role, each.type.order))
             for each in (self.a, self.b)
@@ -292,11 +292,14 @@ class WgmmaWait(WgmmaFamily, GroupWait, Consumer):
 
         def step(op: Operation, named: Value, needed: int) -> Iterable[tuple[Value, int]]:
             """`needed` commits must still be found before the accumulator's last wgmma."""
-            needed -= isinstance(op, Committer)
+            if isinstance(op, Committer):
+                needed -= 1
             if isinstance(op, WgmmaWait) and needed > op.pending + 1:
                 needed = op.pending + 1
-            if needed == 0 or named not in op.results:
-                return [(named, needed)] * bool(needed)
+            if needed == 0:
+                return []
+            if named not in op.results:
+                return [(named, needed)]
             if isinstance(op, Issuer):
                 cure = "nv.wgmma.commit_group" if needed > self.pending else "a smaller count"
                 raise self.error(

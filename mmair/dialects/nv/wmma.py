@@ -219,9 +219,11 @@ class WmmaMma(Pure, Wmma):
 
     def emit(self, out: Assembler) -> None:
         a, b, c = map(wmma_of, self.operands)
-        inputs = f".{a.element}.{b.element}" * (a.element is not Element.f16)
+        inputs = "" if a.element is Element.f16 else f".{a.element}.{b.element}"
         opcode = f"wmma.mma.sync.aligned.{a.order}.{b.order}.{WMMA_SHAPE}"
-        opcode += f".{c.element}{inputs}.{c.element}" + ".satfinite" * self.satfinite
+        opcode += f".{c.element}{inputs}.{c.element}"
+        if self.satfinite:
+            opcode += ".satfinite"
         out.emit(opcode, *map(out.registers, (self.d, *self.operands)))
 
 

@@ -45,12 +45,11 @@ def _runs(op: MatrixMove) -> Iterator[tuple[Expr, Expr]]:
 def _load_field(row: Expr, start: Expr, bits: int) -> Expr:
     """Some bits of a row, as the low bits of a u32 whose others are zero."""
     if bits in _WHOLE_BYTES:
-        loaded: Expr = gpu.load(gpu.advance(row, start >> 3), returns=_WHOLE_BYTES[bits])
+        loaded = gpu.load(gpu.advance(row, start >> 3), returns=_WHOLE_BYTES[bits])
         return loaded.to(Element.u32)
 
     def word_with(bit: Expr) -> Expr:
-        word: Expr = gpu.load(gpu.advance(row, (bit >> 5) * 4), returns=Element.b32)
-        return word
+        return gpu.load(gpu.advance(row, (bit >> 5) * 4), returns=Element.b32)
 
     # 6-bit values may straddle two words. The padding after the last is never read.
     low = word_with(start)

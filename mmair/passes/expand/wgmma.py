@@ -77,8 +77,7 @@ def _load(source: Expr, role: Role, first: Index, k: int, shape: tuple[int, int]
     fragment = Fragment(source.element, role, shape)
     if not isinstance(source.type, Shared):
         return _load_by_descriptor(source, first, fragment)
-    loaded: Expr = tile.load(source[(first, k) if role is Role.A else (k, first)], returns=fragment)
-    return loaded
+    return tile.load(source[(first, k) if role is Role.A else (k, first)], returns=fragment)
 
 
 def _multiply(op: Wgmma | Product) -> Expr:
@@ -104,7 +103,7 @@ def _multiply(op: Wgmma | Product) -> Expr:
             for top, rows in lhs.items():
                 before = sums[top, left]
                 sums[top, left] = tile.mma(rows, rhs, before, satfinite=op.satfinite, popc=popc)
-    joined: Expr = tile.join(*sums.values(), returns=share.type)
+    joined = tile.join(*sums.values(), returns=share.type)
     return joined.bitcast(c.type)
 
 

@@ -63,7 +63,7 @@ def _terms(word: Expr, fragment: Fragment) -> list[Expr]:
 
 def _multiply_add(a: Expr, b: Expr, c: Expr, popc: str | None) -> Expr:
     if popc:
-        count: Expr = arith.popc(a ^ b if popc == "xor.popc" else a & b)
+        count = arith.popc(a ^ b if popc == "xor.popc" else a & b)
         return c + count.to(c.element)
     summed: Expr = (arith.fma if c.element.is_float else nv.dp4a)(a, b, c)
     return summed
@@ -96,7 +96,7 @@ def _is_readable(op: TileMma, role: Role) -> bool:
 
 
 def _reader(op: TileMma, role: Role, origin: Expr | int, k: Expr, depth: int) -> Fetch:
-    given, word = Expr(op.operands[role is Role.B]), word_type(op.loaded(role))
+    given, word = Expr(op.a if role is Role.A else op.b), word_type(op.loaded(role))
     memory = given.type
     view = given[oriented(role, origin, k)]  # type: ignore[arg-type]
 

@@ -45,5 +45,4 @@ def by_instructions(op: TileMma, target: Target) -> Expr:
                     popc=op.popc,
                     **scales_at(op, form, top, left, start + k),
                 )
-    joined: Expr = tile.join(*sums.values(), returns=op.c.type)
-    return joined
+    return tile.join(*sums.values(), returns=op.c.type)

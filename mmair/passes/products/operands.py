@@ -81,13 +81,11 @@ def in_strips(c: Expr, width: int, update: Callable[[int, Expr], Expr]) -> Expr:
     strip = c.type.with_shape(rows, math.gcd(columns, width))
     lefts = range(0, columns, strip.shape[1])
     strips = [update(left, tile.slice(c, 0, left, returns=strip)) for left in lefts]
-    whole: Expr = tile.join(*strips, returns=c.type)
-    return whole
+    return tile.join(*strips, returns=c.type)
 
 
 def columns_of(b: Expr, left: int, count: int) -> Expr:
     """Some columns of B, be it a fragment or a view."""
     if not isinstance(b.type, Fragment):
         return b[0, left]
-    part: Expr = tile.slice(b, 0, left, returns=b.type.with_shape(b.type.shape[0], count))
-    return part
+    return tile.slice(b, 0, left, returns=b.type.with_shape(b.type.shape[0], count))

@@ -59,7 +59,9 @@ def route(op: WarpProduct, target: Target) -> Route:
     if op.scaling:
         return Route.SCALES
     if not _has_cores(target, wider(element)):
-        return Route.FMA if element.is_float else Route.POPC if op.popc else Route.DP4A
+        if element.is_float:
+            return Route.FMA
+        return Route.POPC if op.popc else Route.DP4A
     if op.popc:
         has_and = op.popc == "xor.popc" and _has_cores(target, element)
         return Route.COMPLEMENTS if has_and else Route.BYTES
@@ -78,8 +80,7 @@ def _clamped_once(op: TileMma, way: Route) -> Expr:
 
     def update(left: int, strip: Expr) -> Expr:
         b, zero = columns_of(Expr(op.b), left, strip.type.shape[1]), tile.zero(returns=strip.type)
-        clamped: Expr = arith.add.sat(strip, tile.mma(a, b, zero, dp4a=op.dp4a))
-        return clamped
+        return arith.add.sat(strip, tile.mma(a, b, zero, dp4a=op.dp4a))
 
     return in_strips(Expr(op.c), width, update)
 

@@ -85,8 +85,7 @@ def _column_counts(counts: list[Expr], like: Fragment) -> Expr:
     first = gpu.thread_id() % QUAD * 2 * QUAD
     own = [gpu.shuffle.idx(each, first + step) for each in counts for step in (0, QUAD)]
     row = arith.pack(*own, returns=like.with_shape(1, like.shape[1]))
-    repeated: Expr = tile.broadcast(row, returns=like)
-    return repeated
+    return tile.broadcast(row, returns=like)
 
 
 def by_bytes(op: TileMma, target: Target) -> Expr:

@@ -9,7 +9,7 @@ import numpy as np
 
 import mmair
 from mmair.builder import Expr, OpPath, arith, gpu, nv
-from mmair.dialects.arith.elementwise import Max, Min
+from mmair.dialects.arith.arithmetic import Max, Min
 from mmair.dialects.scalars import F32, constant
 from mmair.ir import Dialect, Inserter, Operation, Pass, Pure, operand, replace, result
 from mmair.isa.targets import Target

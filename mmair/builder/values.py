@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn, Self, TypeVar, get_args, get_origin
 
 from mmair.builder.context import Cell, current, make
 from mmair.builder.source import assigned_names, caller
-from mmair.dialects.arith import bits, convert, elementwise
+from mmair.dialects.arith import arithmetic, bits, convert, logic
 from mmair.dialects.builtin import Subscript
 from mmair.dialects.gpu.memory import Dim
 from mmair.dialects.scalars import Scalar, element_of
@@ -105,7 +105,7 @@ def _operator(cls: type[Operation], swapped: bool = False, **attributes: str) ->
             return Expr(value)
         operands = [as_operand(other), value] if swapped else [value, as_operand(other)]
         # A literal gives no type to a number beside it, so do that here.
-        if isinstance(value, Literal) and not issubclass(cls, elementwise.Shift):
+        if isinstance(value, Literal) and not issubclass(cls, logic.Shift):
             operands = [as_value(each, value.type) for each in operands]
         return Expr(make(cls, operands, attributes)[0])
 
@@ -202,13 +202,13 @@ class Expr:
         raise VerifyError(f"{self} is one value; arith.unpack gives its elements", caller())
 
     def __neg__(self) -> Expr:
-        return Expr(make(elementwise.Neg, [self.value])[0])
+        return Expr(make(arithmetic.Neg, [self.value])[0])
 
     def __abs__(self) -> Expr:
-        return Expr(make(elementwise.Abs, [self.value])[0])
+        return Expr(make(arithmetic.Abs, [self.value])[0])
 
     def __invert__(self) -> Expr:
-        return Expr(make(elementwise.Not, [self.value])[0])
+        return Expr(make(logic.Not, [self.value])[0])
 
     def __truediv__(self, other: Any) -> Expr:
         return self._divide(other, swapped=False, floats=True)
@@ -227,24 +227,24 @@ class Expr:
             raise VerifyError(f"{self.type} divides with {'//' if floats else '/'}", caller())
         return _DIVISIONS[swapped](self, other)
 
-    __add__, __radd__ = _both_ways(elementwise.Add)
-    __sub__, __rsub__ = _both_ways(elementwise.Sub)
-    __mul__, __rmul__ = _both_ways(elementwise.Mul)
-    __mod__, __rmod__ = _both_ways(elementwise.Rem)
-    __and__, __rand__ = _both_ways(elementwise.And)
-    __or__, __ror__ = _both_ways(elementwise.Or)
-    __xor__, __rxor__ = _both_ways(elementwise.Xor)
-    __lshift__, __rlshift__ = _both_ways(elementwise.ShiftLeft)
-    __rshift__, __rrshift__ = _both_ways(elementwise.ShiftRight)
-    __lt__ = _operator(elementwise.Compare, relation="lt")
-    __le__ = _operator(elementwise.Compare, relation="le")
-    __gt__ = _operator(elementwise.Compare, relation="gt")
-    __ge__ = _operator(elementwise.Compare, relation="ge")
-    __eq__ = _operator(elementwise.Compare, relation="eq")  # type: ignore[assignment]
-    __ne__ = _operator(elementwise.Compare, relation="ne")  # type: ignore[assignment]
+    __add__, __radd__ = _both_ways(arithmetic.Add)
+    __sub__, __rsub__ = _both_ways(arithmetic.Sub)
+    __mul__, __rmul__ = _both_ways(arithmetic.Mul)
+    __mod__, __rmod__ = _both_ways(arithmetic.Rem)
+    __and__, __rand__ = _both_ways(logic.And)
+    __or__, __ror__ = _both_ways(logic.Or)
+    __xor__, __rxor__ = _both_ways(logic.Xor)
+    __lshift__, __rlshift__ = _both_ways(logic.ShiftLeft)
+    __rshift__, __rrshift__ = _both_ways(logic.ShiftRight)
+    __lt__ = _operator(logic.Compare, relation="lt")
+    __le__ = _operator(logic.Compare, relation="le")
+    __gt__ = _operator(logic.Compare, relation="gt")
+    __ge__ = _operator(logic.Compare, relation="ge")
+    __eq__ = _operator(logic.Compare, relation="eq")  # type: ignore[assignment]
+    __ne__ = _operator(logic.Compare, relation="ne")  # type: ignore[assignment]
 
 
-_DIVISIONS = _both_ways(elementwise.Div)
+_DIVISIONS = _both_ways(arithmetic.Div)
 
 
 class Variable(Expr):

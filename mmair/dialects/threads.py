@@ -7,7 +7,8 @@ from itertools import repeat
 from operator import or_
 from typing import Any, ClassVar, NamedTuple, Self
 
-from mmair.dialects.arith.elementwise import And, Computed
+from mmair.dialects.arith.elementwise import Computed
+from mmair.dialects.arith.logic import And
 from mmair.dialects.cf import ConditionalBranch
 from mmair.dialects.scf import If
 from mmair.integers import ceil_div

@@ -8,16 +8,7 @@ from functools import partial
 from mmair.errors import ArgumentError, listing, suggestion
 from mmair.ir import Operation, Pass
 from mmair.isa.targets import Target
-from mmair.passes import (  # noqa: F401 - these add their rules to the tables
-    expand,
-    lower_arithmetic,
-    lower_conversions,
-    lower_debug,
-    lower_fragments,
-    lower_products,
-    lower_transfers,
-    products,
-)
+from mmair.passes import expand, lower, products  # noqa: F401 - these add rules to the tables
 from mmair.passes.cleanup import gather_group_ids, hoist, remove_dead_code, simplify
 from mmair.passes.expand.wgmma import ground_accumulators
 from mmair.passes.inline import inline

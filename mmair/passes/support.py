@@ -19,7 +19,7 @@ from mmair.dialects.nv.mma import MmaSync
 from mmair.dialects.nv.quad_pairs import QuadPair
 from mmair.dialects.nv.wmma import WmmaFragment
 from mmair.dialects.scales import Scales
-from mmair.dialects.tile import TileMma
+from mmair.dialects.tile.products import TileMma
 from mmair.dialects.views import Space
 from mmair.ir import Block, Inserter, Operation, Region, Symbol, Type
 from mmair.isa.elements import Element

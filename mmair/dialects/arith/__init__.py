@@ -1,5 +1,5 @@
 """Arithmetic, element by element, on scalars, vectors and fragments."""
 
-from mmair.dialects.arith import bits, convert, elementwise
+from mmair.dialects.arith import arithmetic, bits, convert, logic
 
-__all__ = ["bits", "convert", "elementwise"]
+__all__ = ["arithmetic", "bits", "convert", "logic"]

@@ -15,7 +15,7 @@ from mmair.dialects.nv.wgmma import (
     wgmma_form,
 )
 from mmair.dialects.scalars import S32
-from mmair.dialects.tile import Product, TileMma
+from mmair.dialects.tile.products import Product, TileMma
 from mmair.dialects.views import Space
 from mmair.ir import Operation
 from mmair.isa import swizzle

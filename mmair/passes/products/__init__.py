@@ -1,9 +1,10 @@
-"""A warp's products, on the best instructions that the target has.
+"""Products, on the best instructions that the target has.
 
-Everything that a target lacks becomes a `tile.mma`, and `routes` picks what that becomes. Most
-routes make simpler `tile.mma`s, so they compose: MXFP4 on sm_70 is scaled, widened, then shuffled.
+Every product of a warp that a target lacks becomes a `tile.mma`, and `routes` picks what that
+becomes. Most routes make simpler `tile.mma`s, so they compose: MXFP4 on sm_70 is scaled, widened,
+then shuffled.
 """
 
-from mmair.passes.products import routes, wmma
+from mmair.passes.products import routes, warpgroups, wmma
 
-__all__ = ["routes", "wmma"]
+__all__ = ["routes", "warpgroups", "wmma"]

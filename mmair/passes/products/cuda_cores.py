@@ -24,12 +24,12 @@ from mmair.builder import (
     nv,
 )
 from mmair.dialects.scalars import raw_bytes
-from mmair.dialects.tile import TileMma
+from mmair.dialects.tile.products import TileMma
 from mmair.dialects.views import Place
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import Target
 from mmair.passes.lanes import thread_origin
-from mmair.passes.lower_fragments import own_elements
+from mmair.passes.lower.fragments import own_elements
 from mmair.passes.products.operands import (
     INPUTS,
     QUAD,

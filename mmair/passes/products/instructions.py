@@ -8,7 +8,7 @@ from itertools import product
 from mmair.builder import Expr, Role, cut, nv, tile
 from mmair.dialects.nv.mma import WarpProduct, forms_for
 from mmair.dialects.scalars import element_of
-from mmair.dialects.tile import TileMma
+from mmair.dialects.tile.products import TileMma
 from mmair.isa.mma import MX_SCALING, MmaForm
 from mmair.isa.targets import Target
 from mmair.passes.products.operands import INPUTS, slabs

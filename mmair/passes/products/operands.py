@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from mmair.builder import Element, Expr, Fragment, Role, Scalar, arith, tile
 from mmair.dialects.fragments import Packing
-from mmair.dialects.tile import TileMma
+from mmair.dialects.tile.products import TileMma
 from mmair.isa.layouts import Coordinate, mma_atom
 
 INPUTS = Role.A, Role.B

@@ -13,11 +13,11 @@ from itertools import product
 from mmair.builder import Element, Expr, Order, Role, arith, const, gpu, nv
 from mmair.dialects.nv.quad_pairs import QuadPair, QuadPairMma
 from mmair.dialects.scalars import B32, B64
-from mmair.dialects.tile import TileMma
+from mmair.dialects.tile.products import TileMma
 from mmair.isa.layouts import Coordinate
 from mmair.isa.targets import Target
 from mmair.passes.lanes import Index, thread_origin
-from mmair.passes.lower_fragments import own_elements
+from mmair.passes.lower.fragments import own_elements
 from mmair.passes.patterns import EXPANSIONS, Replacement, once
 from mmair.passes.products.operands import QUAD, QUADS, slabs, words
 

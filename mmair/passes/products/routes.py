@@ -9,7 +9,7 @@ from functools import partial
 from mmair.builder import Element, Expr, Role, arith, tile
 from mmair.dialects.fragments import fragment_of
 from mmair.dialects.nv.mma import MmaSync, WarpProduct
-from mmair.dialects.tile import TileMma
+from mmair.dialects.tile.products import TileMma
 from mmair.isa.mma import MMA_FORMS
 from mmair.isa.targets import Target
 from mmair.passes.patterns import EXPANSIONS, LOWERINGS, Replacement

@@ -7,12 +7,13 @@ from functools import cache, reduce
 from mmair.builder import Element, Expr, Role, arith, const, gpu, tile
 from mmair.dialects.scalars import B32, F32, S32
 from mmair.dialects.scales import SCALES_PER_REGISTER, Scales
-from mmair.dialects.tile import LoadScales, TileMma
+from mmair.dialects.tile.products import TileMma
+from mmair.dialects.tile.transfers import LoadScales
 from mmair.isa.mma import FP8, UE8M0_ONE, MmaForm
 from mmair.isa.targets import Target
 from mmair.passes.lanes import thread_origin
-from mmair.passes.lower_fragments import own_elements
-from mmair.passes.lower_transfers import bounds_test
+from mmair.passes.lower.fragments import own_elements
+from mmair.passes.lower.transfers import bounds_test
 from mmair.passes.patterns import LOWERINGS, Replacement
 from mmair.passes.products.operands import (
     INPUTS,

@@ -10,7 +10,7 @@ from functools import reduce
 
 from mmair.builder import Element, Expr, Fragment, Vector, arith, gpu, tile
 from mmair.dialects.scalars import B32
-from mmair.dialects.tile import TileMma
+from mmair.dialects.tile.products import TileMma
 from mmair.isa.targets import Target
 from mmair.passes.products.operands import QUAD, from_words, slabs, words
 

@@ -6,9 +6,9 @@ from collections import defaultdict
 from functools import reduce
 
 from mmair.builder import Expr, Fragment, Scalar, arith, const, gpu
-from mmair.dialects import tile as ops
 from mmair.dialects.fragments import fragment_of
 from mmair.dialects.scalars import B32
+from mmair.dialects.tile.values import AsRole, Broadcast, Index, Reduce, Shift
 from mmair.isa.layouts import Coordinate
 from mmair.isa.mma import E2M1_SHIFT
 from mmair.isa.targets import Target
@@ -27,23 +27,23 @@ def _packed(fragment: Fragment, elements: dict[Coordinate, Expr]) -> Expr:
     return arith.pack(*(elements[slot] for slot in fragment.layout.slots), returns=fragment)
 
 
-@LOWERINGS.on(ops.Index)
-def _index(op: ops.Index, target: Target) -> Replacement:
+@LOWERINGS.on(Index)
+def _index(op: Index, target: Target) -> Replacement:
     fragment, axis = fragment_of(op.value), op.axis == "col"
     start = const(0) + thread_origin(fragment.atom)[axis]
     return _packed(fragment, {slot: start + slot[axis] for slot in fragment.layout.slots})
 
 
-@LOWERINGS.on(ops.Broadcast)
-def _broadcast(op: ops.Broadcast, target: Target) -> Replacement:
+@LOWERINGS.on(Broadcast)
+def _broadcast(op: Broadcast, target: Target) -> Replacement:
     given, fragment = own_elements(Expr(op.source)), fragment_of(op.value)
     rows, columns = fragment_of(op.source).shape
     repeated = {slot: given[slot[0] % rows, slot[1] % columns] for slot in fragment.layout.slots}
     return _packed(fragment, repeated)
 
 
-@LOWERINGS.on(ops.Reduce)
-def _reduce(op: ops.Reduce, target: Target) -> Replacement:
+@LOWERINGS.on(Reduce)
+def _reduce(op: Reduce, target: Target) -> Replacement:
     combine, across = getattr(arith, op.kind), op.along == "row"
     lines = defaultdict(list)
     for (row, column), element in own_elements(Expr(op.source)).items():
@@ -56,8 +56,8 @@ def _reduce(op: ops.Reduce, target: Target) -> Replacement:
     return total
 
 
-@LOWERINGS.on(ops.AsRole)
-def _change_role(op: ops.AsRole, target: Target) -> Replacement:
+@LOWERINGS.on(AsRole)
+def _change_role(op: AsRole, target: Target) -> Replacement:
     source, fragment = Expr(op.source), fragment_of(op.value)
     if source.type.atom == fragment.atom:
         return source.bitcast(fragment)
@@ -78,7 +78,7 @@ def _change_role(op: ops.AsRole, target: Target) -> Replacement:
     return _packed(fragment, moved)
 
 
-@LOWERINGS.on(ops.Shift)
-def _shift(op: ops.Shift, target: Target) -> Replacement:
+@LOWERINGS.on(Shift)
+def _shift(op: Shift, target: Target) -> Replacement:
     shifted = [register << E2M1_SHIFT for register in Expr(op.source).split(B32)]
     return [arith.bitcast(*shifted, returns=op.value.type)]

@@ -11,12 +11,12 @@ from operator import mod
 from typing import Any
 
 from mmair.builder import Expr, Fragment, arith, cut, gpu, nv, tile, when
-from mmair.dialects import tile as ops
 from mmair.dialects.fragments import Packing, part_origins
 from mmair.dialects.gpu.kernel import KernelOp
 from mmair.dialects.nv.copies import COPY_SIZES
 from mmair.dialects.nv.matrix_moves import holds_what_form_moves, row_steps
 from mmair.dialects.scalars import Numeric, raw_bytes
+from mmair.dialects.tile.transfers import Copy, CopyCommit, CopyWait, TileLoad, TileStore, Transfer
 from mmair.dialects.views import Global, Order, Place, Shared
 from mmair.errors import VerifyError
 from mmair.isa.matrix_moves import LdMatrixForm, MatrixMoveForm, StMatrixForm
@@ -80,7 +80,7 @@ def _starts_aligned(view: Expr, size: int) -> bool:
 
 
 def _choose_matrix_move(
-    op: ops.Transfer, forms: type[MatrixMoveForm], fragment: Fragment, target: Target
+    op: Transfer, forms: type[MatrixMoveForm], fragment: Fragment, target: Target
 ) -> tuple[Fragment, dict[str, Any]] | None:
     view = op.view.type
     if op.plain or not isinstance(view, Shared) or not _starts_aligned(Expr(op.view), CHUNK):
@@ -107,8 +107,8 @@ def _plain_accesses(view: Expr, fragment: Fragment) -> tuple[Numeric, Iterator[t
     return raw_bytes(run * fragment.slot_bits // 8), ((own[slot], inside(slot)) for slot in slots)
 
 
-@LOWERINGS.on(ops.TileLoad)
-def _load(op: ops.TileLoad, target: Target) -> Replacement:
+@LOWERINGS.on(TileLoad)
+def _load(op: TileLoad, target: Target) -> Replacement:
     view, fragment = Expr(op.view), op.fragment()
     loaded = fragment.with_packing(Packing.LOW) if fragment.packing else fragment
     if move := _choose_matrix_move(op, LdMatrixForm, loaded, target):
@@ -124,8 +124,8 @@ def _load(op: ops.TileLoad, target: Target) -> Replacement:
     return [arith.bitcast(*pieces, returns=fragment)]
 
 
-@LOWERINGS.on(ops.TileStore)
-def _store(op: ops.TileStore, target: Target) -> Replacement:
+@LOWERINGS.on(TileStore)
+def _store(op: TileStore, target: Target) -> Replacement:
     view, value = Expr(op.view), Expr(op.value)
     # Several lanes hold each element of a one-row or one-column accumulator. The first stores it.
     idle = value.type.atom.idle_thread_bits
@@ -141,7 +141,7 @@ def _store(op: ops.TileStore, target: Target) -> Replacement:
     return ()
 
 
-def _shares(op: ops.Copy) -> tuple[tuple[Any, ...], Sequence[tuple[tuple[int, ...], Any]]]:
+def _shares(op: Copy) -> tuple[tuple[Any, ...], Sequence[tuple[tuple[int, ...], Any]]]:
     """This thread's origin in a copy, and the offset of each of its accesses with its condition."""
     shared = op.ends[0].type
     assert isinstance(shared, Shared)
@@ -169,8 +169,8 @@ def _shares(op: ops.Copy) -> tuple[tuple[Any, ...], Sequence[tuple[tuple[int, ..
     return shared.in_memory_order((line, thread % across * run)), accesses
 
 
-@LOWERINGS.on(ops.Copy)
-def _copy(op: ops.Copy, target: Target) -> Replacement:
+@LOWERINGS.on(Copy)
+def _copy(op: Copy, target: Target) -> Replacement:
     size = op.access_bytes
     origin, accesses = _shares(op)
     destination, source = Expr(op.destination)[origin], Expr(op.source)[origin]
@@ -187,15 +187,15 @@ def _copy(op: ops.Copy, target: Target) -> Replacement:
     return ()
 
 
-@LOWERINGS.on(ops.CopyCommit)
-def _commit(op: ops.CopyCommit, target: Target) -> Replacement:
+@LOWERINGS.on(CopyCommit)
+def _commit(op: CopyCommit, target: Target) -> Replacement:
     if Feature.CP_ASYNC in target:
         nv.cp.async_.commit_group()
     return ()
 
 
-@LOWERINGS.on(ops.CopyWait)
-def _wait(op: ops.CopyWait, target: Target) -> Replacement:
+@LOWERINGS.on(CopyWait)
+def _wait(op: CopyWait, target: Target) -> Replacement:
     if Feature.CP_ASYNC in target:
         nv.cp.async_.wait_group(op.pending)
     return ()

@@ -12,7 +12,7 @@ from mmair.dialects.gpu.debug import MAX_PRINTED, PLACEHOLDER, PRINTF_FORMATS, A
 from mmair.isa.elements import Element
 from mmair.isa.targets import NAMED_BARRIERS, WARP, WARPGROUP, Target
 from mmair.passes.lanes import thread_origin
-from mmair.passes.lower_fragments import own_elements
+from mmair.passes.lower.fragments import own_elements
 from mmair.passes.patterns import LOWERINGS, Replacement
 
 _BAND = 16

@@ -16,7 +16,7 @@ from mmair.dialects.scalars import F32, U32, Numeric
 from mmair.integers import ceil_div
 from mmair.isa.mma import E2M1_SHIFT
 from mmair.isa.targets import Target
-from mmair.passes import float_codes
+from mmair.passes.lower import float_codes
 from mmair.passes.patterns import LOWERINGS, Replacement, has
 
 _UNSIGNED = {1: Element.b1, 4: Element.u4, 8: Element.u8, 16: Element.u16, 32: Element.u32}

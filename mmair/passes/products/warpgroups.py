@@ -1,27 +1,27 @@
-"""A warpgroup's `tile.mma`, as wgmmas. A warp's is in `products`."""
+"""A warpgroup's `tile.mma`, as wgmmas."""
 
 from __future__ import annotations
 
 from mmair.builder import Expr, nv, tile
 from mmair.builder.tensor_core_async import issue_wgmmas
-from mmair.dialects import tile as ops
 from mmair.dialects.fragments import fragment_of
 from mmair.dialects.nv.wgmma import wgmma_form
+from mmair.dialects.tile.products import TileMma, TileMmaAsync
 from mmair.isa.mma import WGMMA_M, MmaShape
 from mmair.isa.targets import Target
 from mmair.passes.patterns import LOWERINGS, Replacement
 
 
-@LOWERINGS.on(ops.TileMma)
-def _waited_product(op: ops.TileMma, target: Target) -> Replacement:
+@LOWERINGS.on(TileMma)
+def _waited_product(op: TileMma, target: Target) -> Replacement:
     if not fragment_of(op.c).warpgroup:
         return None
     pending = tile.mma.async_(*map(Expr, op.operands), satfinite=op.satfinite, popc=op.popc)
     return [nv.wgmma.wait_group(0, pending)]
 
 
-@LOWERINGS.on(ops.TileMmaAsync)
-def _warpgroup_product(op: ops.TileMmaAsync, target: Target) -> Replacement:
+@LOWERINGS.on(TileMmaAsync)
+def _warpgroup_product(op: TileMmaAsync, target: Target) -> Replacement:
     a, b, whole = Expr(op.a), Expr(op.b), op.shape
     step = wgmma_form(a.element, b.element, fragment_of(op.c).element).k
     shape = MmaShape(WGMMA_M, whole.n, step)

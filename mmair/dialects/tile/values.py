@@ -1,0 +1,239 @@
+"""Making fragments, taking them apart, and rearranging their elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mmair.dialects.arith.bits import BitStream, unit_bits
+from mmair.dialects.assembly import Assembler, Emitted
+from mmair.dialects.fragments import (
+    Fragment,
+    InFlight,
+    Packing,
+    Renaming,
+    fragment_of,
+    fragments,
+    part_origins,
+    registers_of_part,
+)
+from mmair.dialects.scalars import S32, Numeric, Scalar, element_of
+from mmair.dialects.threads import Collective
+from mmair.errors import listing
+from mmair.ir import (
+    Dialect,
+    Operation,
+    Pure,
+    Removable,
+    Type,
+    Value,
+    immediate,
+    modifier,
+    operand,
+    operands,
+    result,
+)
+from mmair.isa.elements import Element
+from mmair.isa.layouts import Coordinate, Role
+
+tile = Dialect("tile")
+
+
+@tile.op("zero")
+class Zero(Pure, Emitted):
+    """A fragment or vector of zeros."""
+
+    value = result(Numeric)
+
+    def emit(self, out: Assembler) -> None:
+        shaped = self.value.type
+        assert isinstance(shaped, Numeric)
+        # A register each, so that a loop can take them over as its accumulators.
+        bits, count = shaped.register_bits, shaped.register_count
+        out.rename(self.value, [out.constant(bits, 0) for _ in range(count)])
+
+
+@tile.op("fill")
+class Fill(Pure, Emitted):
+    """A fragment or vector with one scalar everywhere."""
+
+    element = operand(Scalar)
+    value = result(Numeric)
+
+    def literal_type(self, index: int) -> Type | None:
+        shaped = self.results[0].type if self.results else None
+        return Scalar(shaped.element) if isinstance(shaped, Numeric) else None
+
+    def check(self) -> None:
+        packing = getattr(self.value.type, "packing", None)
+        if packing or self.element.type is not self.literal_type(0):
+            raise self.error(f"cannot fill {self.value.type} with {self.element.type}")
+
+    def emit(self, out: Assembler) -> None:
+        shaped = self.value.type
+        assert isinstance(shaped, Numeric)
+        copies = [self.element] * (shaped.length // shaped.register_count)
+        register = BitStream.of(out, *copies).take(unit_bits(shaped))
+        out.rename(self.value, [register] * shaped.register_count)
+
+
+@tile.op("empty")
+class Empty(Removable, Emitted):
+    """A fragment with arbitrary contents, for an MMA that does not `accumulate`."""
+
+    value = result(Fragment)
+
+    def emit(self, out: Assembler) -> None:
+        out.text("", [out.registers(self.value)], [])
+
+
+@tile.op("index")
+class Index(Pure):
+    """An s32 accumulator fragment in which each element is its own `row` or `col`."""
+
+    axis = modifier(["row", "col"])
+    value = result(fragments(Role.ACC))
+
+    def check(self) -> None:
+        if element_of(self.value) is not Element.s32:
+            raise self.error(f"gives s32 elements, not {self.value.type}")
+
+
+def _is_part(part: Type, whole: Type) -> bool:
+    resized = fragment_of(whole).with_shape(*fragment_of(part).shape)
+    return part is (InFlight(resized) if isinstance(whole, InFlight) else resized)
+
+
+@tile.op("slice")
+class Slice(Renaming, Emitted):
+    """The part of a fragment that starts at (`top`, `left`). It costs nothing."""
+
+    whole = operand(Fragment, InFlight)
+    top, left = immediate(S32), immediate(S32)
+    part = result(Fragment, InFlight)
+
+    def numbers(self) -> list[int] | None:
+        whole, part = fragment_of(self.whole), fragment_of(self.part)
+        return registers_of_part(whole, part, self.top, self.left)
+
+    def check(self) -> None:
+        if not _is_part(self.part.type, self.whole.type) or self.numbers() is None:
+            rows, columns = fragment_of(self.whole).atom.shape
+            raise self.error(
+                f"{self.whole.type} has no {self.part.type} at ({self.top}, {self.left}): a part "
+                f"differs only in shape, and is made of whole {rows}x{columns} blocks and registers"
+            )
+
+    def fold(self) -> Value | None:
+        whole, corner = self.whole, (self.top, self.left)
+        if whole.type is self.part.type:
+            return whole
+        if isinstance(join := whole.owner, Join) and join.operands[0].type is self.part.type:
+            return dict(zip(join.origins(), join.operands)).get(corner)
+        return None
+
+    def emit(self, out: Assembler) -> None:
+        registers = out.registers(self.whole)
+        out.rename(self.part, [registers[number] for number in self.numbers() or ()])
+
+
+@tile.op("join")
+class Join(Renaming, Emitted):
+    """The fragment made of equal parts, given row by row. It costs nothing."""
+
+    pieces = operands(Fragment, InFlight)
+    whole = result(Fragment, InFlight)
+
+    def origins(self) -> list[Coordinate]:
+        return part_origins(fragment_of(self.whole).shape, fragment_of(self.operands[0]).shape)
+
+    def _numbers(self) -> list[list[int] | None]:
+        whole, part = fragment_of(self.whole), fragment_of(self.operands[0])
+        return [registers_of_part(whole, part, *origin) for origin in self.origins()]
+
+    def check(self) -> None:
+        types = {each.type for each in self.pieces}
+        fits = len(types) == 1 and _is_part(self.pieces[0].type, self.whole.type)
+        if not fits or len(self.origins()) != len(self.pieces) or None in self._numbers():
+            found = listing(sorted(map(str, types)), "and")
+            raise self.error(f"cannot make {self.whole.type} from {len(self.pieces)} of {found}")
+
+    def fold(self) -> Value | None:
+        return self.operands[0] if len(self.operands) == 1 else None
+
+    def emit(self, out: Assembler) -> None:
+        placed = {
+            number: register
+            for piece, numbers in zip(self.pieces, self._numbers())
+            for number, register in zip(numbers or (), out.registers(piece))
+        }
+        out.rename(self.whole, [placed[number] for number in sorted(placed)])
+
+
+@tile.op("as")
+class AsRole(Pure, Collective):
+    """`tile.as.a %acc` is the same matrix in another role: free for 16-bit elements, else shuffled.
+
+    An accumulator and an A operand turn into each other.
+    """
+
+    role = modifier([Role.A, Role.ACC])
+    source = operand(fragments(Role.ACC), fragments(Role.A))
+    value = result(Fragment)
+
+    def infer(self) -> Sequence[Type]:
+        source = fragment_of(self.source)
+        if source.element.bits < 8:
+            raise self.error(f"takes elements of whole bytes, found {source}")
+        return [Fragment(source.element, self.role, source.shape, source.warpgroup)]
+
+
+@tile.op("shift")
+class Shift(Pure):
+    """Moves e2m1 elements from where `ldmatrix` leaves them to where `mma.sync` reads them."""
+
+    source = operand(Fragment)
+    value = result(Fragment)
+
+    def infer(self) -> Sequence[Type]:
+        if fragment_of(self.source).packing is not Packing.LOW:
+            raise self.error(f"takes a 'low' fragment of e2m1, found {self.source.type}")
+        return [fragment_of(self.source).with_packing(Packing.SHIFTED)]
+
+
+def _check_wide(op: Operation, fragment: Fragment) -> None:
+    if fragment.element.bits < 32 or fragment.element is Element.tf32:
+        raise op.error(f"takes 32- and 64-bit numbers, found {fragment}; convert it first")
+
+
+@tile.op("reduce")
+class Reduce(Pure, Collective):
+    """`tile.reduce.max.row %x` reduces each row to give a column; `col` gives a row."""
+
+    kind = modifier(["add", "min", "max"])
+    along = modifier(["row", "col"])
+    source = operand(fragments(Role.ACC))
+    value = result(Fragment)
+
+    def infer(self) -> Sequence[Type]:
+        source = fragment_of(self.source)
+        _check_wide(self, source)
+        if source.warpgroup and self.along == "col":
+            raise self.error("a warpgroup's columns span four warps; go through shared memory")
+        rows, columns = source.shape
+        return [source.with_shape(*((rows, 1) if self.along == "row" else (1, columns)))]
+
+
+@tile.op("broadcast")
+class Broadcast(Pure):
+    """A one-row or one-column accumulator, repeated to fill the result. It costs nothing."""
+
+    source = operand(fragments(Role.ACC))
+    value = result(fragments(Role.ACC))
+
+    def check(self) -> None:
+        source, value = fragment_of(self.source), fragment_of(self.value)
+        _check_wide(self, source)
+        if source.with_shape(*value.shape) is not value or any(
+            given not in (1, wanted) for given, wanted in zip(source.shape, value.shape)
+        ):
+            raise self.error(f"cannot repeat {source} to fill {value}")

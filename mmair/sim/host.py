@@ -21,6 +21,7 @@ from mmair.sim.witness import Witness
 _CONVERSION = re.compile(
     r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t)?([diouxXcspfFeEgGaA%])"
 )
+_FIELD_DIGITS = 4
 _INTEGER_BITS = {"hh": 8, "h": 16, None: 32}
 
 
@@ -93,6 +94,8 @@ class _Thread:
             width, precision = (
                 str(take("<i")) if each == "*" else each for each in (width, precision)
             )
+            if max(len(width.lstrip("-")), len((precision or "").lstrip("-"))) > _FIELD_DIGITS:
+                raise self.fault(f"a width or precision has at most {_FIELD_DIGITS} digits")
             spec = f"%{flags}{width}" + (
                 "" if precision is None or "-" in precision else f".{precision}"
             )

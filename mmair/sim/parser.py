@@ -12,8 +12,10 @@ from typing import Any, cast
 from attrs import evolve
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
-from mmair.errors import Location, ParseError
+from mmair.errors import Location, ParseError, TargetError
 from mmair.grammars import load_parser
+from mmair.integers import ceil_div
+from mmair.sim.cards import nearest_target
 from mmair.sim.ptx import (
     Address,
     BranchTargets,
@@ -35,7 +37,8 @@ _SPACES = ("reg", "param", "local", "shared", "global", "const")
 _TYPE = re.compile(r"(?:[bsuf]|bf)(8|16|32|64|128)(x2)?|pred")
 
 
-_LONGEST_ROW = 2**24
+_MOST_FILLED = 2**24
+"""The elements that filling an initializer's short rows with zeros may bring it to."""
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -98,8 +101,12 @@ class _Reader:
         for header in ("version", "target"):
             if header not in headers:
                 raise ParseError(f"PTX needs a .{header}", Location(self.file, 1, 1, self.text))
-        if not (version := re.fullmatch(r"(\d+)\.(\d+)", headers["version"])):
+        if not (version := re.fullmatch(r"(\d{1,3})\.(\d{1,3})", headers["version"])):
             raise ParseError("a version is written as 8.0", self.at(headers["version"]))
+        try:
+            nearest_target(str(headers["target"]))
+        except TargetError as error:
+            raise TargetError(error.message, self.at(headers["target"])) from None
         if headers.get("address_size", "64") != "64":
             raise ParseError("only 64-bit addresses are known", self.at(headers["address_size"]))
         for number, path, *_ in (item.children for item in items if item.data == "file"):
@@ -161,8 +168,8 @@ class _Reader:
         item_bytes = int(element[1] or 8) // 8 * (2 if element[2] else 1) * lanes
         for name, family, extents, initializer in (node.children for node in declarators):
             inner = [self.integer(n) for n in extents.children[1:] if n] + [lanes] * (lanes > 1)
-            initial = tuple(self.initial_values(initializer, inner)) if initializer else ()
-            rows = -(-len(initial) // max(math.prod(inner), 1))
+            initial = tuple(self.initial_values(initializer, inner, name)) if initializer else ()
+            rows = ceil_div(len(initial), max(math.prod(inner), 1))
             count = math.prod(self.integer(n) if n else rows for n in extents.children)
             if len(initial) > count * lanes:
                 raise ParseError(f"'{name}' has more initial values than elements", self.at(name))
@@ -181,15 +188,18 @@ class _Reader:
                 initial=initial,
             )
 
-    def initial_values(self, node: Any, inner: list[int]) -> list[Scalar]:
+    def initial_values(self, node: Any, inner: list[int], name: Token) -> list[Scalar]:
         """`inner` has the extents after the first. Rows that stop short are filled with zeros."""
         if node.data != "initializers":
             return [self.initial_value(node)]
         values: list[Scalar] = []
         for child in node.children:
-            row = self.initial_values(child, inner[1:])
+            row = self.initial_values(child, inner[1:], name)
             length = math.prod(inner) if child.data == "initializers" else 1
-            values += row + [0] * min(length - len(row), _LONGEST_ROW)
+            if length > len(row) and len(values) + length > _MOST_FILLED:
+                message = f"the short rows of '{name}' make over {_MOST_FILLED:,} initial values"
+                raise ParseError(message, self.at(name))
+            values += row + [0] * (length - len(row))
         return values
 
     def initial_value(self, node: Any) -> Scalar:

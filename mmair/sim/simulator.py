@@ -176,7 +176,7 @@ class Simulator:
             bits = placed.offset + value.offset + SPACE_STARTS[placed.space] * value.generic
         else:
             bits = program.functions[value.name].pc if value.name in program.functions else None
-        if not type or bits is None:
+        if not type or type.bits < 8 or bits is None:
             raise ParseError(
                 f"an initial value of '{variable.name}' is not a .{variable.type}",
                 variable.location,

@@ -1,6 +1,11 @@
-"""A short, seeded run of the PTX fuzzer."""
+"""A short, seeded run of the PTX fuzzer, and input that no small change of a sample gives."""
 
+import numpy as np
+import pytest
+
+from mmair import MmairError
 from tests.sim import fuzz
+from tests.sim.harness import kernel, run
 
 
 def test_mangled_ptx_gives_a_located_error_or_runs():
@@ -14,3 +19,29 @@ def test_mangled_ptx_gives_a_located_error_or_runs():
             raise
     # Input that all stopped at the parser would test little.
     assert outcomes >= {"ParseError", "KernelFault", "ran"}
+
+
+def printing(format):
+    codes = ", ".join(map(str, [*format.encode(), 0]))
+    outside = ".extern .func (.param .b32 r) vprintf(.param .b64 a, .param .b64 b);"
+    body = """{ .param .b64 a; .param .b64 b; .param .b32 r; cvta.global.u64 %d1, s;
+        st.param.b64 [a], %d1; st.param.b64 [b], %out; call (r), vprintf, (a, b); }"""
+    return kernel(body, outside=f"{outside} .global .b8 s[] = {{{codes}}};")
+
+
+ABSURD = {
+    "is written as 8.0": kernel("").replace("8.7", "9" * 5000 + ".0"),
+    "unknown target": kernel("", target="sm_0"),
+    "not a declared register": kernel(f"mov.u32 %r{'9' * 5000}, 1;"),
+    "short rows": kernel("", outside=".global .b8 x[2][2147483648] = {{1}, {2}};"),
+    "is not a .pred": kernel("mov.u64 %d1, x;", outside=".global .pred x = k;"),
+    "a width or": printing("%999999999999d"),
+    "or precision": printing("%.999999999f"),
+}
+
+
+@pytest.mark.parametrize("words", ABSURD)
+def test_absurd_ptx_is_a_located_error(words):
+    with pytest.raises(MmairError, match=words) as caught:
+        run(ABSURD[words], np.zeros(8, np.int32))
+    assert caught.value.location.file == "k.ptx"

@@ -222,7 +222,8 @@ class Context:
     def _declaration(self, name: str) -> Declared | None:
         name = name.partition(".")[0]
         stem = name.rstrip("0123456789")
-        splits = [(name[:end], name[end:]) for end in range(len(stem), len(name))]
+        # A family's size fits in 64 bits, so a member's number has at most 20 digits.
+        splits = [(name[:end], name[end:]) for end in range(len(stem), len(name))[-20:]]
         for scope in self.names.maps:
             if name in scope:
                 found = scope[name]

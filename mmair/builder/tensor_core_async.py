@@ -84,7 +84,7 @@ class TensorCoreAsync:
         order = Order.COL if role is Role.B and self.transpose_b else Order.ROW
         shape = self._tiled(role, shape)
         # An instruction may start inside a panel only along K, where it never leaves it.
-        depth = shape[1] if role is Role.A else shape[0]
+        depth = shape[role.k_axis]
         length = self.mma_shape.n if role is Role.B and order is Order.ROW else depth
         swizzle = math.gcd(length * element.bits // 8, max(SWIZZLES))
         return Shared(element, shape, order, swizzle=swizzle)

@@ -60,11 +60,11 @@ class Scales(InRegisters):
     @property
     def lines(self) -> int:
         """The rows of A, or the columns of B."""
-        return self.shape[self.role is Role.B]
+        return self.shape[self.role.line_axis]
 
     @property
     def blocks(self) -> int:
-        return self.shape[self.role is Role.A]
+        return self.shape[self.role.k_axis]
 
     @property
     def lines_per_register(self) -> int:

@@ -120,3 +120,6 @@ class Element(Enum):
         negative = not math.isnan(number) and math.copysign(1, number) < 0
         # tf32 sits in the high bits of its register.
         return (negative << width | code) << max(self.bits - width - 1, 0)
+
+
+HALF_FLOATS = (Element.f16, Element.bf16)

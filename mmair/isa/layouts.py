@@ -8,6 +8,8 @@ from functools import cache
 from attrs import field, frozen
 
 Coordinate = tuple[int, int]
+QUAD, QUADS = 4, 8
+"""The lanes that hold one row of an accumulator, and how many such groups a warp has."""
 
 
 class Role(StrEnum):
@@ -16,6 +18,24 @@ class Role(StrEnum):
     A = "a"
     B = "b"
     ACC = "acc"
+
+    @property
+    def position(self) -> int:
+        """Which operand of a product it is."""
+        return _POSITIONS[self]
+
+    @property
+    def k_axis(self) -> int:
+        """The axis of A or B that runs along K."""
+        return 1 if self is Role.A else 0
+
+    @property
+    def line_axis(self) -> int:
+        """The axis that counts A's rows or B's columns."""
+        return 1 if self is Role.B else 0
+
+
+_POSITIONS = {role: position for position, role in enumerate(Role)}
 
 
 def _combine(steps: tuple[Coordinate, ...], index: int) -> Coordinate:

@@ -27,7 +27,7 @@ class MmaShape(NamedTuple):
         return MmaShape(*map(int, match.groups())) if match else None
 
     def divides(self, other: MmaShape) -> bool:
-        return not any(map(int.__mod__, other, self))
+        return not any(theirs % ours for theirs, ours in zip(other, self))
 
     def of(self, role: Role) -> Coordinate:
         """The rows and columns of one operand."""

@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 
 from mmair.builder import Element, Order
 from mmair.errors import ArgumentError, listing
+from mmair.isa.elements import HALF_FLOATS
 from mmair.isa.mma import F8F6F4, INT4
 from mmair.isa.precision import MathPrecision
 from mmair.isa.swizzle import CHUNK
@@ -22,7 +23,6 @@ from mmair.runtime.arrays import Array, describe, dtype_of, element_of
 WEIGHTS = (*INT4, Element.e2m1)
 MAX_EXTENT = 2**31 - 2**16
 """Kernels count in 32 bits, and a tile or a stage ahead of it must still be counted."""
-_HALVES = (Element.f16, Element.bf16)
 
 
 # Not attrs, whose frozen classes torch.compile cannot construct.
@@ -91,7 +91,7 @@ def number_type(array: Array, name: str) -> Element:
 
 
 def is_weighted(a: Element, b: Element) -> bool:
-    return a in _HALVES and b in WEIGHTS
+    return a in HALF_FLOATS and b in WEIGHTS
 
 
 def implied_precision(a: Element, b: Element) -> MathPrecision:

@@ -33,6 +33,7 @@ from mmair.builder import (
     tile,
     when,
 )
+from mmair.isa.layouts import QUAD, QUADS
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import WARP
 from mmair.kernels.epilogue import epilogue_parameters, store_directly
@@ -45,7 +46,6 @@ RUN = 32
 """The weights in one thread's load."""
 WORD = 8
 """The weights in one register. A group of them with one scale is a multiple of this."""
-_QUAD, _QUADS = 4, 8
 _LOAD = Vector(Element.b32, 4)
 _BOTH_HALVES = 0x10001
 
@@ -109,16 +109,16 @@ class _Kernel:
         self.top = (number // across % down).to("s32") * spec.tile[0]
         self.left = (number % across).to("s32") * spec.tile[1]
         # This thread's other lines are constants away from these, and so need no registers.
-        self.row, self.token = self.top + lane // _QUAD, self.left + lane // _QUAD
+        self.row, self.token = self.top + lane // QUAD, self.left + lane // QUAD
         # Unsigned places along K need no sign in their divisions and addresses.
-        self.own = lane.to("u32") % _QUAD * RUN
+        self.own = lane.to("u32") % QUAD * RUN
         self.weights, self.activations = (member(given[n], self.layer) for n in "WX")
         self.depth = self.activations.dim(1).to("u32")
 
     def _fetch(self, k: Expr) -> list[Expr]:
         """For each of this thread's rows: its run of weights, then their scales."""
         spec, fetched, words = self.spec, [], self.weights[self.row, k // WORD]
-        for down in range(0, spec.tile[0], _QUADS):
+        for down in range(0, spec.tile[0], QUADS):
             inside = (self.row < self.weights.dim(0) - down) & (k < self.depth)
             fetched.append(gpu.load.nc(words[down, 0], mask=inside, returns=_LOAD))
             if spec.scales:
@@ -130,7 +130,7 @@ class _Kernel:
 
     def _weights(self, fetched: Sequence[Expr], word: int) -> list[list[Expr]]:
         """For each row, one word's four pairs, scaled."""
-        spec, each, rows = self.spec, len(fetched) * _QUADS // self.spec.tile[0], []
+        spec, each, rows = self.spec, len(fetched) * QUADS // self.spec.tile[0], []
         for start in range(0, len(fetched), each):
             packed, *scales = fetched[start : start + each]
             pairs = widen(packed.split(Element.u32)[word], spec.weight, spec.activation)
@@ -139,11 +139,11 @@ class _Kernel:
         return rows
 
     def multiply(self) -> MmaTile:
-        spec, stride = self.spec, WARPS * _QUAD * RUN
-        step = (*spec.tile, _QUAD * WORD)
+        spec, stride = self.spec, WARPS * QUAD * RUN
+        step = (*spec.tile, QUAD * WORD)
         lhs, rhs = (MmaTile(role, spec.activation, step) for role in (Role.A, Role.B))
         sums, column = MmaTile(Role.ACC, Element.f32, step), rhs.type.with_shape(step[2], 8)
-        first = gpu.warp_id().to("u32") * _QUAD * RUN
+        first = gpu.warp_id().to("u32") * QUAD * RUN
         ahead = [*map(Variable, self._fetch(first + self.own))]
         with loop(first, self.depth, stride, unroll=False) as start:
             k, fetched = start + self.own, [each.get() for each in ahead]
@@ -151,7 +151,7 @@ class _Kernel:
                 variable.set(loaded)
             for word in range(RUN // WORD):
                 columns = []
-                for down in range(0, spec.tile[1], _QUADS):
+                for down in range(0, spec.tile[1], QUADS):
                     inside = (self.token < self.activations.dim(0) - down) & (k < self.depth)
                     place = self.activations[self.token, k][down, word * WORD]
                     eight = gpu.load.nc(place, mask=inside, returns=_LOAD)

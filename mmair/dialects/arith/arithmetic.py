@@ -6,17 +6,12 @@ import operator
 from typing import Any
 
 from mmair.dialects.arith.bits import arith
-from mmair.dialects.arith.elementwise import (
-    HALF_FLOATS,
-    Binary,
-    Elementwise,
-    Unary,
-)
+from mmair.dialects.arith.elementwise import Binary, Elementwise, Unary
 from mmair.dialects.scalars import (
     Numeric,
 )
 from mmair.ir import operand, result
-from mmair.isa.elements import Element
+from mmair.isa.elements import HALF_FLOATS, Element
 
 
 @arith.op("add")

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from mmair.dialects.arith.bits import BitStream, arith
-from mmair.dialects.arith.elementwise import HALF_FLOATS, Computed, ptx_type
+from mmair.dialects.arith.elementwise import Computed, ptx_type
 from mmair.dialects.assembly import Assembler, Emitted, Register
 from mmair.dialects.scalars import Numeric, element_of
 from mmair.ir import Type, Value, modifier, operand, result
-from mmair.isa.elements import Element, Kind
+from mmair.isa.elements import HALF_FLOATS, Element, Kind
 from mmair.isa.mma import F8F6F4, FP8
 from mmair.isa.targets import Feature
 

@@ -17,10 +17,8 @@ from mmair.dialects.scalars import (
 )
 from mmair.errors import listing
 from mmair.ir import Literal, Pure, Type, Value, literal, operand, result
-from mmair.isa.elements import Element
+from mmair.isa.elements import HALF_FLOATS, Element
 from mmair.isa.targets import Feature
-
-HALF_FLOATS = (Element.f16, Element.bf16)
 
 
 def ptx_type(element: Element) -> str:

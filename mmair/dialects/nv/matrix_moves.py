@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
+from operator import add
 from typing import ClassVar
 
 from mmair.dialects.assembly import Assembler, Emitted
@@ -55,7 +56,7 @@ def row_steps(
     # Both layouts add up over the bits of the lane, so lane 0 and single bits settle the rest.
     for lane in (0, *(1 << bit for bit in range(_LANE_BITS))):
         for bit in range(0, len(moved.slots) * form.slot_bits, unit):
-            row, place = map(int.__add__, moved.origin(lane), moved.slots[bit // form.slot_bits])
+            row, place = map(add, moved.origin(lane), moved.slots[bit // form.slot_bits])
             number, slot = divmod(bit // fragment.slot_bits, fragment.length)
             terms = fragment.layout.origin(lane), fragment.layout.slots[slot]
             line, along = view.in_memory_order(
@@ -145,7 +146,7 @@ class MatrixMove(Collective, Addressing):
         if (held := fragment.register_count * len(types)) != self.register_count:
             raise self.error(f"moves {self.register_count} registers, but is given {held}")
         last = side_by_side(fragment, len(types) - 1)
-        check_window(self.source, [*map(int.__add__, last, fragment.shape)], CHUNK)
+        check_window(self.source, [*map(add, last, fragment.shape)], CHUNK)
         if self.steps() is None:
             transposed = "trans" in self.attributes
             cure = (

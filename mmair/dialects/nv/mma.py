@@ -78,7 +78,7 @@ class WarpProduct(Collective):
 
     def multiplied(self, role: Role) -> Fragment:
         """The type of A or B as an instruction would read it."""
-        return fragment_of(self.operands[role is Role.B])
+        return fragment_of(self.operands[role.position])
 
     @property
     def scaling(self) -> Scaling | None:

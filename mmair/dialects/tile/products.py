@@ -52,7 +52,7 @@ class Product(Collective):
 
     def loaded(self, role: Role) -> Fragment:
         """The type of operand A or B in registers."""
-        given = (self.a if role is Role.A else self.b).type
+        given = self.operands[role.position].type
         if isinstance(given, Fragment):
             return given
         assert isinstance(given, Shared)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from mmair.builder import Expr, Scalar, arith, const
 from mmair.builder.context import make
 from mmair.dialects.arith.arithmetic import Add, Div, Mul, Rem, Sub
-from mmair.dialects.arith.elementwise import HALF_FLOATS, Elementwise
+from mmair.dialects.arith.elementwise import Elementwise
 from mmair.dialects.scalars import S32, U32, constant
 from mmair.ir import Type
-from mmair.isa.elements import Element
+from mmair.isa.elements import HALF_FLOATS, Element
 from mmair.isa.targets import Feature, Target
 from mmair.passes.patterns import LOWERINGS, Replacement, has
 

@@ -9,13 +9,11 @@ from mmair.builder import Expr, Fragment, Scalar, arith, const, gpu
 from mmair.dialects.fragments import fragment_of
 from mmair.dialects.scalars import B32
 from mmair.dialects.tile.values import AsRole, Broadcast, Index, Reduce, Shift
-from mmair.isa.layouts import Coordinate
+from mmair.isa.layouts import QUAD, Coordinate
 from mmair.isa.mma import E2M1_SHIFT
 from mmair.isa.targets import Target
 from mmair.passes.lanes import thread_origin
 from mmair.passes.patterns import LOWERINGS, Replacement
-
-_QUAD = 4
 
 
 def own_elements(fragment: Expr) -> dict[Coordinate, Expr]:
@@ -63,17 +61,17 @@ def _change_role(op: AsRole, target: Target) -> Replacement:
         return source.bitcast(fragment)
     # Both layouts give a row to the same quad; they differ in the run of it that each lane holds.
     given, lane = own_elements(source), gpu.thread_id()
-    old, new = (each.atom.shape[1] // _QUAD for each in (source.type, fragment))
+    old, new = (each.atom.shape[1] // QUAD for each in (source.type, fragment))
     moved = {}
     for row, left in fragment.layout.slots:
-        holders = [divmod(left + member * new, old) for member in range(_QUAD)]
-        slots = [(row, run // _QUAD * _QUAD * old + place) for run, place in holders]
-        holder = (lane & -_QUAD) + (lane % _QUAD * new + left) // old % _QUAD
+        holders = [divmod(left + member * new, old) for member in range(QUAD)]
+        slots = [(row, run // QUAD * QUAD * old + place) for run, place in holders]
+        holder = (lane & -QUAD) + (lane % QUAD * new + left) // old % QUAD
         fetched = [gpu.shuffle.idx(given[slot], holder) for slot in slots]
         moved[row, left] = fetched[0]
-        for member in range(1, _QUAD):
+        for member in range(1, QUAD):
             if slots[member] != slots[0]:
-                mine = lane % _QUAD == member
+                mine = lane % QUAD == member
                 moved[row, left] = arith.select(mine, fetched[member], moved[row, left])
     return _packed(fragment, moved)
 

@@ -26,20 +26,12 @@ from mmair.builder import (
 from mmair.dialects.scalars import raw_bytes
 from mmair.dialects.tile.products import TileMma
 from mmair.dialects.views import Place
+from mmair.isa.layouts import QUAD, QUADS
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import Target
 from mmair.passes.lanes import thread_origin
 from mmair.passes.lower.fragments import own_elements
-from mmair.passes.products.operands import (
-    INPUTS,
-    QUAD,
-    QUADS,
-    oriented,
-    quad_depth,
-    slabs,
-    word_type,
-    words,
-)
+from mmair.passes.products.operands import INPUTS, oriented, quad_depth, slabs, word_type, words
 from mmair.passes.products.widening import widened, wider
 
 Fetch = Callable[[int], Sequence[Expr]]
@@ -89,16 +81,16 @@ def _is_k_major(role: Role, view: Shared) -> bool:
 
 def _is_readable(op: TileMma, role: Role) -> bool:
     """Whether an operand is in shared memory as whole, aligned words."""
-    view = op.operands[role is Role.B].type
+    view = op.operands[role.position].type
     if not isinstance(view, Shared) or view.padded:
         return False
     return view.element.bits >= 32 or (_is_k_major(role, view) and view.align >= 4)
 
 
 def _reader(op: TileMma, role: Role, origin: Expr | int, k: Expr, depth: int) -> Fetch:
-    given, word = Expr(op.a if role is Role.A else op.b), word_type(op.loaded(role))
+    given, word = Expr(op.operands[role.position]), word_type(op.loaded(role))
     memory = given.type
-    view = given[oriented(role, origin, k)]  # type: ignore[arg-type]
+    view = given[oriented(role, origin, k)]
 
     def load(line: int, start: int, count: int) -> list[Expr]:
         piece = raw_bytes(count * memory.element.bits // 8)

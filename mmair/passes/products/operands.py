@@ -9,25 +9,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from mmair.builder import Element, Expr, Fragment, Role, Scalar, arith, tile
 from mmair.dialects.fragments import Packing
 from mmair.dialects.tile.products import TileMma
-from mmair.isa.layouts import Coordinate, mma_atom
+from mmair.isa.layouts import QUADS, Coordinate, mma_atom
 
 INPUTS = Role.A, Role.B
-QUAD = 4
-QUADS = 8
+_Index = TypeVar("_Index", bound=int | Expr)
 
 
-def oriented(role: Role, line: int, k: int) -> Coordinate:
+def oriented(role: Role, line: _Index, k: _Index) -> tuple[_Index, _Index]:
     """A row of A or column of B, and a place along K, as (row, column); and back again."""
     return (k, line) if role is Role.B else (line, k)
 
 
 def quad_depth(fragment: Fragment) -> int:
     """How much of K a quad holds in one word from each lane."""
-    return fragment.atom.shape[fragment.role is Role.A]
+    return fragment.atom.shape[fragment.role.k_axis]
 
 
 def word_type(fragment: Fragment) -> Scalar:
@@ -37,7 +37,7 @@ def word_type(fragment: Fragment) -> Scalar:
 def words(operand: Expr) -> list[list[Expr]]:
     """A lane's words of A or B: for each step along K, one for every eight lines."""
     held = operand.split(word_type(operand.type))
-    lines = operand.type.shape[operand.type.role is Role.B] // QUADS
+    lines = operand.type.shape[operand.type.role.line_axis] // QUADS
     steps = len(held) // lines
     if operand.type.role is Role.B:
         return [held[step::steps] for step in range(steps)]
@@ -46,7 +46,7 @@ def words(operand: Expr) -> list[list[Expr]]:
 
 def from_words(role: Role, element: Element, steps: Sequence[Sequence[Expr]]) -> Expr:
     """The inverse of `words`."""
-    depth = mma_atom(role, element.bits).shape[role is Role.A]
+    depth = mma_atom(role, element.bits).shape[role.k_axis]
     shape = oriented(role, QUADS * len(steps[0]), depth * len(steps))
     held = [word for each in (zip(*steps) if role is Role.B else steps) for word in each]
     whole: Expr = arith.bitcast(*held, returns=Fragment(element, role, shape))
@@ -55,7 +55,7 @@ def from_words(role: Role, element: Element, steps: Sequence[Sequence[Expr]]) ->
 
 def window(op: TileMma, role: Role, corner: Coordinate, shape: Coordinate) -> Expr:
     """A part of A or B, in registers as an instruction would read it."""
-    given, part = Expr(op.operands[role is Role.B]), op.loaded(role).with_shape(*shape)
+    given, part = Expr(op.operands[role.position]), op.loaded(role).with_shape(*shape)
     if isinstance(given.type, Fragment):
         taken = tile.slice(given, *corner, returns=part)
     else:

@@ -10,12 +10,13 @@ from mmair.builder import Element, Expr, Role, arith, tile
 from mmair.dialects.fragments import fragment_of
 from mmair.dialects.nv.mma import MmaSync, WarpProduct
 from mmair.dialects.tile.products import TileMma
+from mmair.isa.layouts import QUADS
 from mmair.isa.mma import MMA_FORMS
 from mmair.isa.targets import Target
 from mmair.passes.patterns import EXPANSIONS, LOWERINGS, Replacement
 from mmair.passes.products.cuda_cores import on_cuda_cores
 from mmair.passes.products.instructions import best_form, by_instructions
-from mmair.passes.products.operands import QUADS, columns_of, in_strips, window
+from mmair.passes.products.operands import columns_of, in_strips, window
 from mmair.passes.products.quad_pairs import on_quad_pairs
 from mmair.passes.products.scaling import by_blocks
 from mmair.passes.products.widening import (

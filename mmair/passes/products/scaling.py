@@ -9,6 +9,7 @@ from mmair.dialects.scalars import B32, F32, S32
 from mmair.dialects.scales import SCALES_PER_REGISTER, Scales
 from mmair.dialects.tile.products import TileMma
 from mmair.dialects.tile.transfers import LoadScales
+from mmair.isa.layouts import QUAD, QUADS
 from mmair.isa.mma import FP8, UE8M0_ONE, MmaForm
 from mmair.isa.targets import Target
 from mmair.passes.lanes import thread_origin
@@ -17,8 +18,6 @@ from mmair.passes.lower.transfers import bounds_test
 from mmair.passes.patterns import LOWERINGS, Replacement
 from mmair.passes.products.operands import (
     INPUTS,
-    QUAD,
-    QUADS,
     columns_of,
     in_strips,
     oriented,

@@ -15,7 +15,7 @@ from mmair.builder import (
     nv,
     tile,
 )
-from mmair.dialects.arith.elementwise import HALF_FLOATS, Elementwise
+from mmair.dialects.arith.elementwise import Elementwise
 from mmair.dialects.builtin import Function
 from mmair.dialects.nv.wmma import (
     Wmma,
@@ -29,6 +29,7 @@ from mmair.dialects.nv.wmma import (
 )
 from mmair.dialects.views import Order
 from mmair.ir import Operation, Value
+from mmair.isa.elements import HALF_FLOATS
 from mmair.isa.targets import Target
 from mmair.passes.lanes import thread_origin
 from mmair.passes.patterns import EXPANSIONS, LOWERINGS, Replacement, has, once, remake

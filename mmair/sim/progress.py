@@ -16,7 +16,7 @@ LINE_SECONDS = 10.0
 class Meter:
     def __init__(self, kernel: str, total: int) -> None:
         self._label, self._total = f"mmair: simulating {kernel}", total
-        self._draws = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._draws = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
         self._due = time.monotonic() + (QUIET_SECONDS if self._draws else LINE_SECONDS)
         self._bar: Progress | None = None
 

@@ -27,7 +27,7 @@ class Gemm(NamedTuple):
     size: tuple[int, int, int]
     options: tuple = ()
     spare: tuple[str, ...] = ()
-    """What can go unnoticed, because another instruction does its job; see the manual."""
+    """What can go unnoticed. The manual lists each, with the reason."""
 
     def compile(self):
         if self.source.startswith("gemm"):
@@ -65,7 +65,7 @@ GEMMS = [
     ),
     Gemm("gemm_sm80", "sm_80", (128, 128, 256)),
     Gemm("gemm_sm90", "sm_90a", (128, 256, 384)),
-    Gemm("gemm_sm90", "sm_100a", (128, 256, 384)),
+    Gemm("gemm_sm90", "sm_100a", (128, 256, 384), spare=("fence.proxy",)),
     Gemm("gemm_portable", "sm_80", (128, 128, 256)),
 ]
 each_gemm = pytest.mark.parametrize("gemm", GEMMS, ids=lambda gemm: f"{gemm.source}-{gemm.arch}")

@@ -72,6 +72,9 @@ def tilings(problem: Problem, target: Target) -> Iterator[Schedule]:
         return
     # Without cp.async a stage passes through registers, so it is kept shallow.
     least, depths = (3, [line, line // 2]) if Feature.CP_ASYNC in target else (2, [line // 2])
+    if problem.bits == 64:
+        # Its lines are padded, and copies into half-length ones would meet in the banks.
+        depths = depths[:1]
     sides = [(128, 256), (128, 128), (128, 64), (64, 64), (64, 32), (64, 16), (32, 32)]
     for m, n in sides[2:] if most < 128 else sides:
         # The widest tile pays only where it keeps its full depth.

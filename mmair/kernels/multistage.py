@@ -73,13 +73,15 @@ def most_sums(problem: Problem, target: Target) -> int:
     return registers * WARP * 32 // problem.precision.accumulator.bits // (1 + problem.promote)
 
 
-def _buffer(problem: Problem, role: Role, step: MmaShape) -> Shared:
+def _buffer(problem: Problem, role: Role, step: MmaShape, target: Target) -> Shared:
     storage, shape = problem.operand(role), step.of(role)
     # tf32 is rounded on its way out of shared memory.
     element = Element.f32 if storage.element is Element.tf32 else storage.element
     plain = Shared(element, (1, *shape), storage.order)
-    suits_ldmatrix = problem.bits == 16 or (problem.is_k_major(role) and problem.bits <= 32)
-    if suits_ldmatrix and not _uses_wmma(problem):
+    # A swizzle suits reads of 16 bytes from each line; mma.sync's f64 fragments take 32.
+    is_narrow = problem.bits <= 32 or not is_native(problem, target)
+    suits_swizzle = problem.bits == 16 or (problem.is_k_major(role) and is_narrow)
+    if suits_swizzle and not _uses_wmma(problem):
         return evolve(plain, swizzle=math.gcd(plain.line_bytes, max(SWIZZLES)))
     return evolve(plain, pitch=plain.line_length + _PADDING * 8 // problem.bits)
 
@@ -108,7 +110,7 @@ class Layout:
             )
         down, across = _warps(step, most_sums(problem, target))
         shape = step.m // down, step.n // across
-        a, b = (_buffer(problem, role, step) for role in (Role.A, Role.B))
+        a, b = (_buffer(problem, role, step, target) for role in (Role.A, Role.B))
         room = target.shared_bytes // (a.size + b.size)
         stages = schedule.stages or min(room, MAX_STAGES if Feature.CP_ASYNC in target else 2)
         a, b = rings(a, b, stages, room, schedule, target)

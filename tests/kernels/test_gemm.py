@@ -53,6 +53,22 @@ def test_large_tiles_fit_every_target(precision, arch):
     run(precision, arch, (24, 16, 384 if precision == "binary" else 96))
 
 
+@pytest.mark.parametrize("arch", ["sm_70", "sm_89", "sm_90a"])
+@pytest.mark.parametrize("precision", DTYPES)
+def test_main_loops_have_no_bank_conflicts(precision, arch):
+    kernel = mmair.compile(mmair.gemm(precision, arch), arch)
+    out = np.zeros((16, 16), mmair.MathPrecision(precision).result.dtype)
+
+    def conflicts(k):
+        a = np.ones((16, k), DTYPES[precision])
+        return kernel(a, a.T, out, grid=2, device="sim").bank_conflicts
+
+    # More steps of K must add none.
+    assert conflicts(1152 if precision == "binary" else 160) == conflicts(
+        128 if precision == "binary" else 32
+    )
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 @pytest.mark.parametrize("orders", [("row", "row"), ("col", "row"), ("col", "col")])
 def test_operand_orders(arch, orders):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from attrs import evolve, frozen
 
-from mmair.builder import Element, Order
+from mmair.builder import Element, Order, Role
 from mmair.integers import ceil_div, round_up
 from mmair.isa.kinds import MmaKind
 from mmair.isa.mma import INT4, INT8
@@ -124,25 +124,29 @@ class Planner:
         )
 
     def _repack(
-        self, operand: Operand, element: Element, any_order: bool = False, **extra: Any
+        self,
+        operand: Operand,
+        element: Element,
+        any_order: bool = False,
+        scales: Array | None = None,
+        parts: tuple[str, ...] = ("whole",),
     ) -> Operand:
         """A dense, aligned copy. Its lines are padded with zeros, which add nothing to a sum."""
         source, length = operand.array, operand.length
         across = abs(source.strides[1]) < abs(source.strides[2]) and source.shape[1] > 1
-        if flip := across and any_order and not (operand.packed or extra):
+        if flip := across and any_order and not operand.packed:
             source, length, across = transposed(source), source.shape[1], False
         aligned = (
             alignment(source, 2) == CHUNK and source.shape[2] * source.dtype.itemsize % CHUNK == 0
         )
-        scales = extra.pop("scales", None)
         spec = Repack(
             operand.element,
             element,
             operand.packed,
             aligned,
             across and not aligned,
-            scales and storage_of(scales).element,
-            **extra,
+            storage_of(scales).element if scales else None,
+            parts,
         )
         line_bytes = ceil_div(length * element.bits, 8 * CHUNK) * CHUNK
         batch = max(source.shape[0], scales.shape[0] if scales else 1)
@@ -215,28 +219,32 @@ class Planner:
         if common_bits := by_tma and precision is MathPrecision.Binary:
             self._count_bits("a", a)
             self._count_bits("b", b)
-
-        def storage(operand: Operand, element: Element, is_a: bool) -> Storage:
-            k_major = alignment(operand.array, 2) == CHUNK and self._readable(
-                operand, operand.element, by_tma=by_tma
-            )
-            return Storage(element, Order.ROW if k_major == is_a else Order.COL)
-
         is_lossy = request.three_products or (loses_bits(elements[0], target) and not request.kind)
-        sides = [(a, elements[0]), (b, elements[1])]
-        problems = [
-            Problem(
+
+        def problem(swap: bool) -> Problem:
+            sides = [(a, elements[0]), (b, elements[1])]
+            lhs, rhs = reversed(sides) if swap else sides
+            return Problem(
                 precision,
-                storage(*sides[swap], is_a=True),
-                storage(*sides[not swap], is_a=False),
+                self._storage(*lhs, Role.A, by_tma),
+                self._storage(*rhs, Role.B, by_tma),
                 self._epilogue(swap)[0],
                 batched=True,
                 promote=is_lossy and not request.fast_accumulation,
                 common_bits=common_bits,
                 kind=request.kind,
             )
-            for swap in (False, True)
-        ]
+
+        self._schedule((problem(swap=False), problem(swap=True)), a, b)
+
+    def _storage(self, operand: Operand, element: Element, role: Role, by_tma: bool) -> Storage:
+        """How a readable operand lies: with K contiguous, or else its other axis."""
+        k_major = self._readable(operand, operand.element, by_tma=by_tma)
+        return Storage(element, Order.ROW if k_major == (role is Role.A) else Order.COL)
+
+    def _schedule(self, problems: tuple[Problem, Problem], a: Operand, b: Operand) -> None:
+        """Launch one of the product's two forms, on the schedule that suits its shape."""
+        request, target = self.request, self.target
         batch, rows, columns = self.arrays["out"].shape
         sizes = model.Sizes(batch, rows, columns, min(a.length, b.length))
         sms, least = multiprocessors(self.launches.gpu), _least_splits(request.elements, sizes.k)
@@ -248,7 +256,7 @@ class Planner:
                 problems[schedule.swap], evolve(schedule, splits=splits), sizes, lhs, rhs
             )
 
-        ranking = model.ranked((problems[0], problems[1]), sizes, target, sms, least)
+        ranking = model.ranked(problems, sizes, target, sms, least)
         schedule, out = request.schedule or ranking[0], self.arrays["out"]
         if request.tune:
             schedule = tuning.fastest(self.launches, problems[0], sizes, ranking, out, launch)

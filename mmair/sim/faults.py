@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from mmair.errors import KernelFault
+from mmair.errors import KernelFault, counted
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import NAMED_BARRIERS, WARP
 from mmair.sim.deadlock import describe_deadlock
 from mmair.sim.program import Handler, Queue
 from mmair.sim.state import Fault, Problem, Warp
-from mmair.sim.witness import Witness, counted, members, numbered
+from mmair.sim.witness import Witness, members, numbered
 
 # The first line says what happened. The instruction and its thread go between it and the rest.
 _MESSAGES = {
@@ -160,8 +160,13 @@ class _Details:
             lanes = 0 if fault.other_queue == Queue.MBARRIER else fault.other_lanes
             who = witness.thread(fault.other_thread, fault.other_cluster, lanes)
         verb = "written" if fault.other_writes else "read"
-        line = " ".join(witness.location(fault.other_pc).text.split())
-        return f"{verb} by {witness.instruction(fault.other_pc)}, in {who}\n  {line[:96]}"
+        access = f"{verb} by {witness.instruction(fault.other_pc)}, in {who}"
+        here, there = witness.location(fault.pc), witness.location(fault.other_pc)
+        if (here.file, here.line) == (there.file, there.line):
+            # The error ends by quoting this line.
+            return access
+        line = " ".join(there.text.split())
+        return f"{access}\n  {line[:96]}"
 
     @property
     def cure(self) -> str:

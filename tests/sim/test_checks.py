@@ -174,6 +174,15 @@ def test_faults_lead_to_the_source_line(tmp_path):
     assert_says(message, f"written by st.shared.b32 at {source}:2 (k.ptx:2)", "write it", "read it")
 
 
+def test_a_race_within_one_source_line_quotes_it_once(tmp_path):
+    source = tmp_path / "mine.mmair"
+    source.write_text("kernel\n  write it, read it\n")
+    body = EXCHANGE(distance=4, barrier=".loc 1 2 13").replace("st.shared", ".loc 1 2 3 st.shared")
+    message = fault(kernel(body, outside=f'.file 1 "{source}"'))
+    assert_says(message, "data race", f"written by st.shared.b32 at {source}:2")
+    assert message.count("write it, read it") == 1
+
+
 def test_conflicting_writes():
     nibbles = """shr.u32 %r1, %t, 1; mad.wide.u32 %d0, %r1, 1, %out; ld.global.u8 %r2, [%d0];
         and.b32 %r3, %t, 1; shl.b32 %r3, %r3, 2; bfi.b32 %r2, 7, %r2, %r3, 4;

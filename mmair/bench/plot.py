@@ -9,7 +9,6 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from mmair.bench.results import Run
-from mmair.bench.rows import GOALS
 
 FASTER, SLOWER = "#2a7fb8", "#d9622b"
 TICKS = [2.0**power for power in range(-6, 7)]
@@ -26,7 +25,7 @@ def plot(run: Run, path: Path) -> None:
     figure = Figure(figsize=(9, 1.6 + 0.21 * len(bars)), layout="constrained")
     axes, shown = figure.subplots(), [1.0]
     for place, (result, verdict) in enumerate(bars):
-        ratio, aim = result.ratio(verdict.peer), GOALS[result.row.goal].reach[verdict.peer]
+        ratio, aim = result.ratio(verdict.peer), verdict.aim
         shown += [aim, ratio or 1]
         is_loss = ratio is not None and ratio < 1
         if ratio:

@@ -84,17 +84,21 @@ class Verdict:
     """Rows with no ratio."""
 
     @property
+    def aim(self) -> float:
+        return self.goal.reach[self.peer]
+
+    @property
     def word(self) -> str:
         if self.ratio is None:
             return "not measured"
         if self.missing:
             return f"incomplete: {self.missing} not measured"
-        return "met" if self.ratio >= self.goal.reach[self.peer] else "missed"
+        return "met" if self.ratio >= self.aim else "missed"
 
     def __str__(self) -> str:
         goal, ratio = self.goal, f"{self.ratio:.2f}x" if self.ratio else "-"
         judged = "mean" if goal.by_mean else "worst"
-        reach = f"aim {goal.reach[self.peer]:.2f}x"
+        reach = f"aim {self.aim:.2f}x"
         return f"{goal.title:42}{self.peer:8}{judged:6}{ratio:>7}  {reach}  {self.word}"
 
 
@@ -109,9 +113,8 @@ class Run:
             goal, own = GOALS[name], [each for each in self.results if each.row.goal == name]
             for peer in goal.reach:
                 ratios = [ratio for each in own if (ratio := each.ratio(peer))]
-                ratio = (
-                    (statistics.geometric_mean if goal.by_mean else min)(ratios) if ratios else None
-                )
+                overall = statistics.geometric_mean if goal.by_mean else min
+                ratio = overall(ratios) if ratios else None
                 yield Verdict(goal, peer, ratio, len(goal.rows) - len(ratios))
 
     def heading(self) -> str:
@@ -135,7 +138,7 @@ class Run:
                 "goal": each.goal.name,
                 "peer": each.peer,
                 "ratio": each.ratio,
-                "aim": each.goal.reach[each.peer],
+                "aim": each.aim,
                 "verdict": each.word,
             }
             for each in self.verdicts()

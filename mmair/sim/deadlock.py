@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from mmair.errors import KernelFault
+from mmair.errors import KernelFault, counted
 from mmair.isa.targets import WARP, WARPGROUP
 from mmair.sim.program import Group, Handler, Mbar
 from mmair.sim.state import Warp
-from mmair.sim.witness import Witness, counted, members, numbered
+from mmair.sim.witness import Witness, members, numbered
 
 _LISTED_WAITS = 8
 
@@ -47,7 +47,7 @@ def _reason(witness: Witness, warp: Warp, pc: int, lanes: int) -> str:
         named = warp.block.barriers[warp.barrier]
         threads = WARP * (named.expected or warp.block.live_warps)
         absent = [n for n in range(machine.warps_per_block) if not named.waiters >> n & 1]
-        others = f"; not waiting there: {numbered('warp', absent)}" * bool(absent)
+        others = f"; not waiting there: {numbered('warp', absent)}" if absent else ""
         arrived = f"{WARP * named.arrived} of {threads} threads have arrived"
         return f"waits at barrier {warp.barrier}, where {arrived}{others}"
     if step.handler is Handler.CLUSTER_WAIT and lanes == warp.live:

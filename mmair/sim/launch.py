@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
+from mmair.integers import ceil_div, round_up
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import NAMED_BARRIERS, WARP, registers_at_entry
 from mmair.sim.decode import Program
@@ -56,7 +57,7 @@ class Shape:
 
     @property
     def warps_per_block(self) -> int:
-        return -(-math.prod(self.block) // WARP)
+        return ceil_div(math.prod(self.block), WARP)
 
 
 class Launch:
@@ -111,7 +112,7 @@ class Launch:
             if step.handler is Handler.ORDER and step.fields["kind"] is Order.WAIT
         ]
         shared_limit = program.dynamic_shared_start + shape.dynamic_shared
-        shared_end = shared_limit + -shared_limit % CHUNK
+        shared_end = round_up(shared_limit, CHUNK)
         barrier = heap.new(
             Barrier, gathered=heap.array(Words, groups), released=heap.array(Words, groups)
         )

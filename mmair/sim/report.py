@@ -73,8 +73,9 @@ class Report:
             f"global bytes: {self.global_bytes_read:,} read, {self.global_bytes_written:,} written",
             f"shared bytes: {self.shared_bytes_read:,} read, {self.shared_bytes_written:,} written",
             *(f"{count:,} x {opcode}" for opcode, count in self.mmas.items()),
-            *[f"{self.multiply_adds:,} multiply-adds on tensor cores"] * bool(self.mmas),
         ]
+        if self.mmas:
+            summary.append(f"{self.multiply_adds:,} multiply-adds on tensor cores")
         ranked = sorted(
             self.lines,
             reverse=True,
@@ -93,8 +94,8 @@ class Report:
             source = Text(" ".join(line.location.text.split()) or line.opcode, no_wrap=True)
             table.add_row(Text(where), *(f"{count:,}" if count else "" for count in counts), source)
         hidden = len(self.lines) - len(shown)
-        notes = [f"and {hidden} lighter lines, in report.lines"] * bool(hidden) + [*self.warnings]
-        return Group(*map(Text, summary), "", table, *map(Text, notes))
+        notes = [f"and {hidden} lighter lines, in report.lines"] if hidden else []
+        return Group(*map(Text, summary), "", table, *map(Text, [*notes, *self.warnings]))
 
     def _printed(self) -> Console:
         from rich.console import Console

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from mmair.errors import KernelFault, Location, listing
+from mmair.errors import KernelFault, Location, counted, listing
 from mmair.isa.targets import WARP
 from mmair.sim.decode.registers import coordinates
 from mmair.sim.launch import Launch
@@ -33,10 +33,6 @@ def numbered(noun: str, numbers: list[int]) -> str:
     return f"{noun}{'s' * (len(numbers) > 1)} {spans}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
 class Witness:
     """Reads a machine that has stopped."""
 
@@ -57,13 +53,10 @@ class Witness:
 
     def block(self, rank: int, cluster: int) -> str:
         shape = self.launch.shape
-        corner, within = (
-            coordinates(np.array(cluster), shape.clusters),
-            coordinates(np.array(rank), shape.cluster),
-        )
-        return (
-            f"block {tuple(int(a * side + b) for a, side, b in zip(corner, shape.cluster, within))}"
-        )
+        corner = coordinates(np.array(cluster), shape.clusters)
+        within = coordinates(np.array(rank), shape.cluster)
+        index = tuple(int(a * side + b) for a, side, b in zip(corner, shape.cluster, within))
+        return f"block {index}"
 
     def thread(self, thread: int, cluster: int, lanes: int = 0) -> str:
         rank, warp = divmod(thread // WARP, self.machine.warps_per_block)
@@ -96,12 +89,10 @@ class Witness:
         window, machine, arrays = address >> WINDOW_BITS, self.machine, self.launch.arrays
         if window == SHARED_WINDOW:
             size = machine.shared_limit - SHARED_START
-            cluster = f", and the cluster has {counted(machine.block_count, 'block')}"
-            remote = address - window_start(window) >> RANK_SHIFT
-            return (
-                f"a block has {size} bytes of shared memory from {SHARED_START:#x} on"
-                + cluster * bool(remote)
-            )
+            extent = f"a block has {size} bytes of shared memory from {SHARED_START:#x} on"
+            if (address - window_start(window)) >> RANK_SHIFT:
+                extent += f", and the cluster has {counted(machine.block_count, 'block')}"
+            return extent
         if window == LOCAL_WINDOW:
             return f"a thread has {machine.local_bytes} bytes of local memory and stack"
         if 0 <= window < len(arrays) and (array := arrays[window]):
@@ -113,17 +104,16 @@ class Witness:
 
     def mbarrier(self, barrier: Mbarrier) -> str:
         where = self.shared_place(barrier.address)
-        owner = f" of {self.block(barrier.rank, self.machine.cluster)}" * (
-            self.machine.block_count > 1
-        )
-        return f"the mbarrier at {where}{owner}"
+        if self.machine.block_count > 1:
+            where += f" of {self.block(barrier.rank, self.machine.cluster)}"
+        return f"the mbarrier at {where}"
 
     def shortfall(self, barrier: Mbarrier) -> str:
         """What keeps an mbarrier's phase from ending."""
         expected, landed = barrier.expected_bytes, barrier.landed_bytes
-        lacks = [f"{barrier.pending} of {counted(barrier.count, 'arrival')} missing"] * bool(
-            barrier.pending
-        )
+        lacks = []
+        if barrier.pending:
+            lacks.append(f"{barrier.pending} of {counted(barrier.count, 'arrival')} missing")
         if expected != landed:
             gap = (
                 f"{expected - landed} bytes are missing"

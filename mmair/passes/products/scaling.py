@@ -117,10 +117,8 @@ def by_blocks(op: TileMma, target: Target) -> Expr:
     depth = max(scaling.run, quad_depth(op.loaded(Role.A)))
     shared_by = depth // scaling.run
     for k in range(0, shape.k, depth):
-        a, b = (
-            window(op, Role.A, (0, k), (shape.m, depth)),
-            window(op, Role.B, (k, 0), (depth, shape.n)),
-        )
+        a = window(op, Role.A, (0, k), (shape.m, depth))
+        b = window(op, Role.B, (k, 0), (depth, shape.n))
         for part in range(shared_by):
             own = a
             if shared_by > 1:

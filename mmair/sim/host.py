@@ -96,9 +96,9 @@ class _Thread:
             )
             if max(len(width.lstrip("-")), len((precision or "").lstrip("-"))) > _FIELD_DIGITS:
                 raise self.fault(f"a width or precision has at most {_FIELD_DIGITS} digits")
-            spec = f"%{flags}{width}" + (
-                "" if precision is None or "-" in precision else f".{precision}"
-            )
+            if precision and precision.startswith("-"):
+                precision = None
+            spec = f"%{flags}{width}" + ("" if precision is None else f".{precision}")
             if letter == "%":
                 yield "%"
             elif letter in "fFeEgG":
@@ -108,11 +108,36 @@ class _Thread:
                 yield f"%{flags}{width}s" % (digits.upper() if letter == "A" else digits)
             elif letter in "sp":
                 yield (spec + "s") % (self.string(take("<Q")) if letter == "s" else hex(take("<Q")))
+            elif letter == "c":
+                yield (spec + letter) % (take("<I") % 256)
             else:
-                bits = 8 if letter == "c" else _INTEGER_BITS.get(length, 64)
+                bits = _INTEGER_BITS.get(length, 64)
                 value = take("<Q" if bits == 64 else "<I") % 2**bits
-                yield (spec + letter) % (value - (value >> bits - 1 << bits) * (letter in "di"))
+                if letter in "di" and value >> bits - 1:
+                    value -= 2**bits
+                least = None if precision is None else int(precision or 0)
+                yield _integer(value, letter, flags, int(width or 0), least)
         yield text[end:]
+
+
+def _integer(value: int, letter: str, flags: str, width: int, precision: int | None) -> str:
+    """As C prints it. Python's `%` has other rules for signs, prefixes and leading zeros."""
+    digits, prefix = format(abs(value), letter if letter in "oxX" else "d"), ""
+    if precision is not None:
+        digits = digits.lstrip("0").zfill(precision)
+    if value < 0:
+        prefix = "-"
+    elif letter in "di":
+        prefix = "+" if "+" in flags else " " if " " in flags else ""
+    elif "#" in flags and letter in "xX" and value:
+        prefix = f"0{letter}"
+    elif "#" in flags and letter == "o" and not digits.startswith("0"):
+        prefix = "0"
+    if "-" in flags or width < 0:
+        return (prefix + digits).ljust(abs(width))
+    if "0" in flags and precision is None:
+        return prefix + digits.zfill(width - len(prefix))
+    return (prefix + digits).rjust(width)
 
 
 def _directed(name: str, rounding: Rounding, operands: np.ndarray) -> float:

@@ -88,6 +88,15 @@ def kernel(body, params="out", target="sm_90a", outside="", directives=""):
     )
 
 
+def printing(format):
+    """A kernel that calls printf on the arguments that lie in `out`."""
+    codes = ", ".join(map(str, [*format.encode(), 0]))
+    outside = ".extern .func (.param .b32 r) vprintf(.param .b64 a, .param .b64 b);"
+    body = """{ .param .b64 a; .param .b64 b; .param .b32 r; cvta.global.u64 %d1, s;
+        st.param.b64 [a], %d1; st.param.b64 [b], %out; call (r), vprintf, (a, b); }"""
+    return kernel(body, outside=f"{outside} .global .b8 s[] = {{{codes}}};")
+
+
 def line_of(text, fragment, occurrence=0):
     """`k.ptx:LINE` for a line that contains the fragment."""
     found = [n for n, line in enumerate(text.split("\n"), 1) if fragment in line]

@@ -5,7 +5,7 @@ import pytest
 
 from mmair import MmairError
 from tests.sim import fuzz
-from tests.sim.harness import kernel, run
+from tests.sim.harness import kernel, printing, run
 
 
 def test_mangled_ptx_gives_a_located_error_or_runs():
@@ -19,14 +19,6 @@ def test_mangled_ptx_gives_a_located_error_or_runs():
             raise
     # Input that all stopped at the parser would test little.
     assert outcomes >= {"ParseError", "KernelFault", "ran"}
-
-
-def printing(format):
-    codes = ", ".join(map(str, [*format.encode(), 0]))
-    outside = ".extern .func (.param .b32 r) vprintf(.param .b64 a, .param .b64 b);"
-    body = """{ .param .b64 a; .param .b64 b; .param .b32 r; cvta.global.u64 %d1, s;
-        st.param.b64 [a], %d1; st.param.b64 [b], %out; call (r), vprintf, (a, b); }"""
-    return kernel(body, outside=f"{outside} .global .b8 s[] = {{{codes}}};")
 
 
 ABSURD = {

@@ -11,7 +11,7 @@ Clock = Pointer[Words]
 """A vector clock: the latest time known of each queue, in groups of 32. A group is one queue of
 a warp's threads, the wgmmas of a block's warps, or 32 mbarriers."""
 
-STAGE_A, STAGE_B, STAGE_SCALES, STAGE_C, STAGE_BYTES = 0, 4096, 12288, 16384, 49152
+STAGE_A, STAGE_B, STAGE_C, STAGE_BYTES = 0, 4096, 16384, 49152
 """Data on the move waits in a staging area. Its undefined bits follow, `STAGE_BYTES` later."""
 NUMBERS_A, NUMBERS_SCALE_A, NUMBERS_SCALE_B, NUMBERS_C, NUMBERS_B = 0, 4096, 4160, 4224, 8384
 WEIGHTS = NUMBERS_B + 256 * 256 + 1216

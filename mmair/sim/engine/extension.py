@@ -17,7 +17,7 @@ from numba.extending import models, register_model
 
 from mmair.sim.native import is_pointer, is_struct, layout, storage, stride
 
-BYTE, INT32, INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
 
 
 class StructType(types.Type):  # type: ignore[misc]

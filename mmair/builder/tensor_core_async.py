@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
@@ -20,7 +19,7 @@ from mmair.ir import Number
 from mmair.isa.elements import Element
 from mmair.isa.layouts import Coordinate, Role
 from mmair.isa.mma import MmaShape
-from mmair.isa.swizzle import SWIZZLES
+from mmair.isa.swizzle import widest_swizzle
 
 
 def issue_wgmmas(
@@ -86,7 +85,7 @@ class TensorCoreAsync:
         # An instruction may start inside a panel only along K, where it never leaves it.
         depth = shape[role.k_axis]
         length = self.mma_shape.n if role is Role.B and order is Order.ROW else depth
-        swizzle = math.gcd(length * element.bits // 8, max(SWIZZLES))
+        swizzle = widest_swizzle(length * element.bits // 8)
         return Shared(element, shape, order, swizzle=swizzle)
 
     def _result_type(self, shape: Coordinate | None = None) -> Fragment:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from attrs import frozen
 
 CHUNK = 16
@@ -13,6 +15,11 @@ SWIZZLE_ROWS = 8
 SWIZZLE_SHIFT = 3
 BANKS = 32
 BANK_BYTES = 4
+
+
+def widest_swizzle(line_bytes: int) -> int:
+    """The widest panels that make up a line. Under `CHUNK`, the line can have no swizzle."""
+    return math.gcd(line_bytes, max(SWIZZLES))
 
 
 def swizzle_mask(width: int) -> int:

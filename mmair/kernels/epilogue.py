@@ -95,6 +95,10 @@ def _narrow(value: Expr, result: Element) -> Expr:
     return value.to(result)
 
 
+def result_matrix(given: Mapping[str, Expr], layer: Expr | None) -> Expr:
+    return given["D"] if layer is None else given["D"][layer]
+
+
 def store_directly(
     epilogue: Epilogue,
     given: Mapping[str, Expr],
@@ -104,8 +108,7 @@ def store_directly(
     left: Expr,
 ) -> None:
     """Finish a fragment and store it from the registers, whatever D's strides are."""
-    result = given["D"] if layer is None else given["D"][layer]
-    corner = result[top, left]
+    corner = result_matrix(given, layer)[top, left]
     for down, across, piece in pieces(sums, max(sums.type.atom.shape[0], 16), 8):
         value = finish(epilogue, given, piece, layer, top + down, left + across)
         tile.store(corner[down, across], value)

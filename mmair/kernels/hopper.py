@@ -6,7 +6,6 @@ and store each finished tile through shared memory, with TMA again.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
@@ -33,9 +32,9 @@ from mmair.builder import (
 )
 from mmair.errors import ArgumentError, listing
 from mmair.isa.mma import WGMMA_FORMS, WGMMA_K_BITS, WGMMA_M
-from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS, SWIZZLES
+from mmair.isa.swizzle import CHUNK, SWIZZLE_ROWS, widest_swizzle
 from mmair.isa.targets import WARP, WARPGROUP, Target
-from mmair.kernels.epilogue import finish, pieces, store_directly
+from mmair.kernels.epilogue import finish, pieces, result_matrix, store_directly
 from mmair.kernels.problem import Problem, Schedule, Storage
 from mmair.kernels.signature import gemm_parameters, named_kernel, rings
 from mmair.kernels.work import Item, Work, block_number
@@ -54,7 +53,7 @@ _MAX_SUMS = {1: 208, 2: 192, 3: 104}
 
 def _buffer(storage: Storage, count: int, shape: tuple[int, int]) -> Shared:
     line_bytes = shape[storage.order is Order.ROW] * storage.element.bits // 8
-    swizzle = math.gcd(line_bytes, max(SWIZZLES))
+    swizzle = widest_swizzle(line_bytes)
     return Shared(storage.element, (count, *shape), storage.order, swizzle=swizzle)
 
 
@@ -89,7 +88,7 @@ class Layout:
         rows = step.m if schedule.ping_pong else step.m // max(consumers, 1)
         _check(problem, schedule, consumers, rows)
         sums = Fragment(problem.precision.accumulator, Role.ACC, (rows, step.n), warpgroup=True)
-        width = math.gcd(step.n * result.element.bits // 8, max(SWIZZLES))
+        width = widest_swizzle(step.n * result.element.bits // 8)
         slots = None
         if result.is_dense and width >= CHUNK:
             slots = _buffer(result, consumers * SLOTS, (WGMMA_M, width * 8 // result.element.bits))
@@ -302,7 +301,7 @@ class _Kernel:
         if self.slots is None:
             store_directly(epilogue, given, sums, item.layer, top, item.left)
             return
-        result = given["D"] if item.layer is None else given["D"][item.layer]
+        result = result_matrix(given, item.layer)
         barrier, own_slots = consumer + _STORE_BARRIER, consumer * SLOTS
         for down, across, piece in pieces(sums, *self.slots.type.shape[1:]):
             corner, buffer = (top + down, item.left + across), self.slots[own_slots + slot]

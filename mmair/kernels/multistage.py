@@ -33,9 +33,9 @@ from mmair.builder import (
 from mmair.errors import ArgumentError
 from mmair.integers import ceil_div, round_up
 from mmair.isa.mma import MMA_FORMS, WMMA_SHAPE, MmaShape
-from mmair.isa.swizzle import SWIZZLES
+from mmair.isa.swizzle import widest_swizzle
 from mmair.isa.targets import WARP, Feature, Target
-from mmair.kernels.epilogue import finish, pieces, store_directly
+from mmair.kernels.epilogue import finish, pieces, result_matrix, store_directly
 from mmair.kernels.problem import Problem, Schedule
 from mmair.kernels.signature import gemm_parameters, named_kernel, rings
 from mmair.kernels.work import Item, Work, block_number
@@ -82,7 +82,7 @@ def _buffer(problem: Problem, role: Role, step: MmaShape, target: Target) -> Sha
     is_narrow = problem.bits <= 32 or not is_native(problem, target)
     suits_swizzle = problem.bits == 16 or (problem.is_k_major(role) and is_narrow)
     if suits_swizzle and not _uses_wmma(problem):
-        return evolve(plain, swizzle=math.gcd(plain.line_bytes, max(SWIZZLES)))
+        return evolve(plain, swizzle=widest_swizzle(plain.line_bytes))
     return evolve(plain, pitch=plain.line_length + _PADDING * 8 // problem.bits)
 
 
@@ -277,9 +277,7 @@ class _Kernel:
         if not gathers or step.m * line_bytes > self.memory.type.size:
             store_directly(epilogue, self.given, sums, item.layer, top, left)
             return
-        layout = Shared(
-            result.element, (step.m, step.n), swizzle=math.gcd(line_bytes, max(SWIZZLES))
-        )
+        layout = Shared(result.element, (step.m, step.n), swizzle=widest_swizzle(line_bytes))
         whole = gpu.reinterpret(self.memory, 0, returns=layout)
         own = whole[self.top, self.left]
         gpu.barrier()
@@ -290,8 +288,7 @@ class _Kernel:
                 # Or ptxas would start all the pieces' loads at once, and run out of registers.
                 gpu.barrier.warp()
         gpu.barrier()
-        matrix = self.given["D"] if item.layer is None else self.given["D"][item.layer]
-        tile.copy(matrix[item.top, item.left], whole)
+        tile.copy(result_matrix(self.given, item.layer)[item.top, item.left], whole)
 
 
 def build(problem: Problem, schedule: Schedule, target: Target) -> Module:

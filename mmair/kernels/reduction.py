@@ -7,7 +7,7 @@ from mmair.isa.targets import WARP
 from mmair.kernels.epilogue import epilogue_parameters, store_directly
 from mmair.kernels.problem import Epilogue, Storage
 from mmair.kernels.signature import named_kernel
-from mmair.kernels.work import block_number, count_of
+from mmair.kernels.work import block_place, count_of
 
 BLOCK = (16, 64)
 """The rows and columns of D that one block makes."""
@@ -26,10 +26,8 @@ def reduction(partial: Storage, epilogue: Epilogue) -> Module:
     module = Module.empty()
     with named_kernel(module, "reduction", parameters, threads=BLOCK[1] // _SHARE * WARP) as given:
         down, across = (count_of(given["D"].dim(1 + n), side) for n, side in enumerate(BLOCK))
-        number = block_number()
-        layer = (number // (down * across)).to("s32")
-        top = (number // across % down).to("s32") * BLOCK[0]
-        left = (number % across).to("s32") * BLOCK[1] + gpu.warp_id() * _SHARE
+        layer, row, column = block_place(down, across)
+        top, left = row * BLOCK[0], column * BLOCK[1] + gpu.warp_id() * _SHARE
         piece = Fragment(partial.element, Role.ACC, (BLOCK[0], _SHARE))
         # Each run is short enough for s32; their total need not be.
         wide = Element.s64 if partial.element.is_integer else partial.element

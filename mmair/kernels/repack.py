@@ -26,7 +26,7 @@ from mmair.builder import (
 from mmair.isa.swizzle import CHUNK
 from mmair.isa.targets import WARP
 from mmair.kernels.signature import named_kernel
-from mmair.kernels.work import block_number, count_of, member
+from mmair.kernels.work import block_number, block_place, count_of, member
 
 THREADS = 256
 _STACK = ("?",) * 3
@@ -115,12 +115,10 @@ def repack(spec: Repack) -> Module:
         width = target.dim(2) // len(spec.parts)
         across = count_of(width // words, spec.block[1])
         down = count_of(target.dim(1), spec.block[0])
-        number = block_number()
-        batch = (number // (across * down)).to("s32")
+        batch, row, column = block_place(down, across)
         lane, warp = thread % WARP, thread // WARP
         own_line, own_run = (lane, warp) if spec.transposing else (warp, lane)
-        line = (number // across % down).to("s32") * spec.block[0] + own_line
-        run = (number % across).to("s32") * spec.block[1] + own_run
+        line, run = row * spec.block[0] + own_line, column * spec.block[1] + own_run
         with when(arith.cmp.below(line, target.dim(1)) & (run < width // words)):
             start = run * spec.run
             values = _read(spec, member(given["source"], batch), line, start, given["length"])

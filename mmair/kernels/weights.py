@@ -39,7 +39,7 @@ from mmair.isa.targets import WARP
 from mmair.kernels.epilogue import epilogue_parameters, store_directly
 from mmair.kernels.problem import Epilogue
 from mmair.kernels.signature import named_kernel
-from mmair.kernels.work import block_number, count_of, member
+from mmair.kernels.work import block_place, count_of, member
 
 WARPS = 8
 RUN = 32
@@ -91,11 +91,7 @@ def _field(word: Expr, start: int, bits: int, place: int) -> Expr:
 def _interleaved(eight: Expr) -> list[Expr]:
     """Eight neighbouring activations, in the pairs that `widen` makes."""
     words = eight.split(Element.b32)
-    return [
-        nv.asm.pure(f"prmt.b32 $0, $1, $2, {order};", words[n], words[n + 2], returns="b32")
-        for n in (0, 1)
-        for order in ("0x5410", "0x7632")
-    ]
+    return [nv.prmt(words[n], words[n + 2], order) for n in (0, 1) for order in (0x5410, 0x7632)]
 
 
 class _Kernel:
@@ -103,11 +99,9 @@ class _Kernel:
         self.spec, self.given = spec, given
         result, lane = given["D"], gpu.lane_id()
         down, across = (count_of(result.dim(1 + n), side) for n, side in enumerate(spec.tile))
-        number = block_number()
-        self.layer = (number // (down * across)).to("s32")
         # Blocks that share weights are neighbours, so that all but one find them in L2.
-        self.top = (number // across % down).to("s32") * spec.tile[0]
-        self.left = (number % across).to("s32") * spec.tile[1]
+        self.layer, row, column = block_place(down, across)
+        self.top, self.left = row * spec.tile[0], column * spec.tile[1]
         # This thread's other lines are constants away from these, and so need no registers.
         self.row, self.token = self.top + lane // QUAD, self.left + lane // QUAD
         # Unsigned places along K need no sign in their divisions and addresses.

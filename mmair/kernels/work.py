@@ -24,6 +24,13 @@ def block_number() -> Expr:
     return number.to("u32")
 
 
+def block_place(down: Expr, across: Expr) -> tuple[Expr, Expr, Expr]:
+    """This block's layer, row and column in a stack of grids that is numbered along its rows."""
+    number = block_number()
+    layer, row, column = number // (down * across), number // across % down, number % across
+    return layer.to("s32"), row.to("s32"), column.to("s32")
+
+
 def member(stack: Expr, index: Expr | None) -> Expr:
     """One matrix of a stack, in which a single member stands for all."""
     return stack if index is None else stack[arith.min(index.to("s32"), stack.dim(0) - 1)]
